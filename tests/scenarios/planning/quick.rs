@@ -98,8 +98,11 @@ fn the_host_follows_from_the_journals_format() {
     let spares = 4.0 * 67_108_864.0 + 28.8e6 * records / 16.0;
     assert_near(&plan["disk_bytes"], (journal + spares + 2.0 * 28.0 * 28.8e6) / 0.8);
     assert_near(&plan["disk_bytes_per_second"], 2.0 * per_second + 500.0 * 4096.0);
-    assert_near(&plan["memory_bytes"], 64e6 + 12.0 * 65_536.0 + 268_435_456.0 + 17.0 * 28.8e6);
-    assert_near(&plan["sent_bits_per_second"], 2000.0 * 8.0 * f64::from(2 * (508 + 78) + 10 + 78));
+    assert_near(
+        &plan["memory_bytes"],
+        64e6 + 12.0 * (12_000.0 + 2.0 * 7.0 * 508.0) + 268_435_456.0 + 17.0 * 28.8e6,
+    );
+    assert_near(&plan["sent_bits_per_second"], 2000.0 * 8.0 * f64::from(2 * (508 + 90) + 10 + 90));
     assert!(!plan["notes"].to_string().contains("retain_size"));
 }
 

@@ -221,7 +221,9 @@ fn a_bad_file_or_a_key_that_needs_a_restart_changes_nothing_and_is_audited() {
     site.rewrite_config(&[AA.plain("windw = 3")]);
     hub.call("POST", "/reload", "").expect_error(400, "windw");
     hang_up();
-    wait_until("both are audited", || hub.call("GET", "/audit", "").body.matches("\"reload\"").count() == 2);
+    hub.expect_log("by=\"signal\" action=\"reload\" failed=true");
+    let is_audited = |by| hub.call("GET", "/audit", "").body.contains(&format!("\"{by}\""));
+    wait_until("both are audited", || is_audited("admin") && is_audited("signal"));
     hub.expect_log("the old configuration goes on running");
 
     let file = site.folder().join("matip.toml");

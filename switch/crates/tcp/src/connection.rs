@@ -178,7 +178,9 @@ impl Connection {
         let (options, flight) = (self.usable(segment.options()), self.sender.flight());
         let (sequence, ack) =
             (extend(segment.sequence(), self.receiver.next()), extend(segment.ack(), flight.unacked));
-        let is_stale = options.timestamps.is_some_and(|it| is_before(it.value, self.recent_timestamp));
+        // Some peers put zero in their SYN, whatever their clock says.
+        let recent = self.recent_timestamp;
+        let is_stale = options.timestamps.is_some_and(|it| is_before(it.value, recent) && recent != 0);
         // Header prediction (RFC 7323, 5.6): the segment that comes next would pass every check.
         let is_predicted = matches!(self.state, State::Established)
             && segment.flags() & !PSH == ACK
@@ -565,6 +567,11 @@ impl Connection {
     /// Whether the segment asks for a new connection, and is not a late copy of this one's SYN.
     pub fn is_new_syn(&self, segment: &Segment) -> bool {
         segment.is_syn() && segment.sequence() != self.peer_initial
+    }
+
+    pub fn has_new_payload(&self, segment: &Segment) -> bool {
+        let (next, length) = (self.receiver.next(), segment.payload.len() as Seq);
+        length > 0 && !self.receiver.has_finished() && extend(segment.sequence(), next) + length > next
     }
 
     /// Whether the state is TIME-WAIT, or CLOSED after LAST-ACK.

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
-use std::mem::{replace, take};
+use std::mem::{replace, swap, take};
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
@@ -24,6 +24,8 @@ use crate::{ReadStatus, Signal, StreamId, TcpStats, TooBig, Transmit};
 pub const TRANSMIT_RETRY: Duration = Duration::from_micros(500);
 /// How often a dial asks for its next hop until that is known.
 const NEXT_HOP_RETRY: Duration = Duration::from_millis(20);
+/// It holds the longest headers and some payload.
+const MIN_MTU: usize = 128;
 /// A peer's write that takes several segments has PSH on the last. Waiting this long for that segment lets an
 /// application that reads from the buffer have the write in one piece, and so answer it in fewer frames.
 const BURST_WAIT: Duration = Duration::from_micros(30);
@@ -73,7 +75,9 @@ pub struct Endpoint {
     handshakes: Handshakes,
     /// How many flows are in [`Phase::Finishing`].
     finishing: usize,
-    /// The flows of the frames that are about to be handled.
+    /// The flows of the frames announced since the last `prefetch`.
+    announced: Vec<StreamId>,
+    /// The flows of the frames that are about to be handled, the next one last. Any may have been removed since.
     expected: Vec<StreamId>,
     /// The flows that `poll_transmit` has to visit.
     to_transmit: Vec<usize>,
@@ -145,7 +149,8 @@ enum Phase {
 impl Endpoint {
     /// `secret` is a random key, which makes sequence numbers and local ports unpredictable (RFC 6528, RFC 6056).
     pub fn new(settings: EndpointSettings, secret: [u8; 16]) -> Endpoint {
-        let EndpointSettings { mtu: interface_mtu, listeners, window_bytes, pool_bytes } = settings;
+        let EndpointSettings { mtu, listeners, window_bytes, pool_bytes } = settings;
+        let interface_mtu = mtu.clamp(MIN_MTU, u16::MAX.into());
         let (pool, counters) = (Pool::new(pool_bytes), Counters::default());
         Endpoint {
             listeners,
@@ -153,6 +158,7 @@ impl Endpoint {
             flows: FlowTable::new(),
             handshakes: Handshakes::new(secret),
             finishing: 0,
+            announced: Vec::new(),
             expected: Vec::new(),
             to_transmit: Vec::new(),
             to_signal: Vec::new(),
@@ -172,7 +178,6 @@ impl Endpoint {
     #[inline]
     pub fn handle_time(&mut self, now: Time) {
         self.turn.begin(now);
-        self.expected.clear();
     }
 
     /// Takes a segment whose checksums the caller has verified. `out` is the transmit queue with the index `queue`. It
@@ -330,7 +335,8 @@ impl Endpoint {
         self.flows[stream.0].connection.stats()
     }
 
-    /// Without `reset`, the bytes already written get [`limits::TCP_LINGER`] to leave. Further input is discarded.
+    /// Without `reset`, the bytes already written get [`limits::TCP_LINGER`] to leave. Further input is discarded
+    /// during that time, and is reset afterwards.
     pub fn close(&mut self, stream: StreamId, reset: bool) {
         let Flow { connection, phase, .. } = &mut self.flows[stream.0];
         let was_first = !connection.receiver().has_finished();
@@ -372,12 +378,14 @@ impl Endpoint {
     pub fn expect(&mut self, frame: &[u8]) {
         if let Some(index) = IpPacket::parse(frame).and_then(|ip| self.flows.guess(&ip.flow_key()?)) {
             prefetch::value(&self.flows[index]);
-            self.expected.push(StreamId(index));
+            self.announced.push(StreamId(index));
         }
     }
 
     /// Loads what the expected flows point to, and lets the `application` load its own state for them.
     pub fn prefetch(&mut self, application: impl FnOnce(&[StreamId])) {
+        self.expected.clear();
+        swap(&mut self.expected, &mut self.announced);
         application(&self.expected);
         for stream in &self.expected {
             self.flows[stream.0].connection.sender().flight().scoreboard.prefetch();
@@ -435,11 +443,19 @@ impl Endpoint {
     ) -> (Option<usize>, Handled) {
         let (segment, key, local) = (&segment, &segment.key, segment.key.local());
         if let Some(index) = self.flows.find(key) {
-            // A peer that always dials from the same port must not have to wait for its last connection to go.
             let Flow { connection, phase, .. } = &self.flows[index];
-            let is_closed = matches!(phase, Phase::Closing { .. } | Phase::Finishing { .. });
-            if !(is_closed && connection.is_new_syn(segment)) || connection.sender().has_unacknowledged_data()
-            {
+            let has_ended = match phase {
+                // A peer that always dials from the same port must not have to wait for its last connection to go.
+                Phase::Closing { .. } => {
+                    connection.is_new_syn(segment) && !connection.sender().has_unacknowledged_data()
+                }
+                // A peer that goes on sending must not take that for delivered (RFC 9293, 3.6.1).
+                Phase::Finishing { .. } => {
+                    connection.is_new_syn(segment) || connection.has_new_payload(segment)
+                }
+                Phase::Accepting | Phase::Dialling | Phase::Open => false,
+            };
+            if !has_ended {
                 return (Some(index), Handled::Existing);
             }
             self.remove(index);

@@ -9,7 +9,7 @@ use matip_common::time::Time;
 use crate::checksum::Sum;
 use crate::frame::{FlowKey, IpPacket, TCP, is_ipv4, long, pseudo_header, word};
 
-/// Every path carries packets of these lengths, so no report can lower the MTU further.
+/// No report can lower the MTU further, since it may be forged. Every IPv6 path carries this, and hardly an IPv4 path less.
 const MIN_IPV4: usize = 576;
 const MIN_IPV6: usize = 1280;
 /// How long data goes unacknowledged before shorter packets are tried.
@@ -38,7 +38,8 @@ impl TooBig {
         };
         let (local, peer, tcp) = quoted(icmp.get(8..)?)?;
         let key = FlowKey::new((local, word(tcp, 0)?).into(), (peer, word(tcp, 2)?).into());
-        let (sequence, mtu) = (long(tcp, 4)?, long(icmp, 4)? as usize);
+        let mtu = if is_ipv4(header) { word(icmp, 6)?.into() } else { long(icmp, 4)? as usize };
+        let sequence = long(tcp, 4)?;
         sum.plus(icmp).is_valid().then_some(TooBig { key, sequence, mtu })
     }
 }

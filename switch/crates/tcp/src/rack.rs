@@ -45,7 +45,11 @@ impl Rack {
         }
     }
 
-    pub fn retransmitted(&mut self, sent: &Sent) {
+    /// The list stays in proportion to the `outstanding` segments. One that drops out is left to the timer.
+    pub fn retransmitted(&mut self, sent: &Sent, outstanding: usize) {
+        if self.retransmissions.len() > 4 * outstanding {
+            self.retransmissions.pop_front();
+        }
         self.retransmissions.push_back((sent.at, sent.start));
     }
 

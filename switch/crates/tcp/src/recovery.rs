@@ -19,8 +19,10 @@ use crate::turn::{Turn, ticks};
 /// DupThresh.
 const DUPLICATES: usize = 3;
 /// Without SACK, each round trip shows one hole. After so many, all that is outstanding is sent again. That is what
-/// the impatient timer of RFC 6582, 4 achieves, without the wait.
+/// the impatient timer of RFC 6582, 3.2 achieves, without the wait.
 const HOLES_FILLED_SINGLY: usize = 4;
+/// An episode whose D-SACKs leave more gaps than this is not undone.
+const MAX_DUPLICATED_RANGES: usize = 256;
 
 #[derive(Default)]
 pub struct Recovery {
@@ -38,6 +40,8 @@ pub struct Recovery {
     /// SND.NXT when the last episode began: `recover` in RFC 6582.
     recovery_point: Seq,
     undo: Option<Undo>,
+    /// Undoing goes over the whole flight, so an episode that begins below this number cannot be undone.
+    undone_until: Seq,
     probe: Option<TailProbe>,
     /// Segments retransmitted in the connection's life.
     pub retransmissions: u64,
@@ -116,7 +120,12 @@ impl Recovery {
             || !self.sacked.is_empty()
             || self.duplicate_acks > 0
             || flight.scoreboard.bytes(Fate::Lost) > 0
-            || flight.unacked < self.retransmitted_until
+            || self.has_retransmitted(flight)
+    }
+
+    /// Whether any of what is outstanding has been sent again.
+    pub fn has_retransmitted(&self, flight: &Flight) -> bool {
+        flight.unacked < self.retransmitted_until
     }
 
     /// `is_duplicate` is as in RFC 5681, 2. Returns when to call [`Recovery::handle_reordering_timeout`].
@@ -157,7 +166,7 @@ impl Recovery {
         }
         let reordering_timeout = self.detect_losses(flight, now);
         if is_going_back {
-            // The ACK may jump over much that arrived long ago (RFC 3465, 2.3).
+            // The ACK may jump over much that arrived long ago, so it counts as one delayed ACK would (RFC 3465, 2.2).
             delivered.bytes = delivered.bytes.min(2 * flight.mss);
         }
         match &mut self.episode {
@@ -168,7 +177,7 @@ impl Recovery {
                 episode.reduce(flight, (delivered.bytes + flight.departed).saturating_sub(departed))
             }
         }
-        if flight.unacked >= self.retransmitted_until {
+        if !self.has_retransmitted(flight) {
             self.rack.clear();
         }
         reordering_timeout
@@ -221,8 +230,8 @@ impl Recovery {
         segments.find(|(_, sent)| sent.fate == Fate::Lost).inspect(|(_, sent)| self.first_lost = sent.start)
     }
 
-    pub fn retransmitted(&mut self, sent: &Sent) {
-        self.rack.retransmitted(sent);
+    pub fn retransmitted(&mut self, flight: &Flight, sent: &Sent) {
+        self.rack.retransmitted(sent, flight.scoreboard.len());
         self.retransmissions += 1;
         self.retransmitted_until = self.retransmitted_until.max(sent.end());
         if let Some(undo) = self.undo.as_mut().filter(|_| self.episode.is_some()) {
@@ -323,7 +332,8 @@ impl Recovery {
 
     fn begin_episode(&mut self, flight: &mut Flight, cause: Cause) {
         let (congestion, (retransmitted, duplicated)) = (flight.congestion.clone(), Default::default());
-        self.undo = Some(Undo { congestion, first: None, retransmitted, duplicated, unreported: 0 });
+        let undo = Undo { congestion, first: None, retransmitted, duplicated, unreported: 0 };
+        self.undo = (flight.unacked >= self.undone_until).then_some(undo);
         self.episode = Some(Episode {
             cause,
             partial_acks: 0,
@@ -354,7 +364,7 @@ impl Recovery {
                 .scoreboard
                 .set_fates(Fate::InFlight, |sent| sent.fate == Fate::Lost && !sent.is_retransmitted);
             self.rack.judge_again();
-            self.recovery_point = 0;
+            self.undone_until = std::mem::take(&mut self.recovery_point);
         }
     }
 }
@@ -380,6 +390,7 @@ impl Undo {
     /// if the peer has had every retransmitted byte twice (RFC 3708, 3).
     fn is_due(&mut self, ack: Seq, blocks: &Blocks, answers_original: impl Fn(&Sent) -> bool) -> bool {
         if let Some(reported) = &blocks.duplicate
+            && self.duplicated.len() < MAX_DUPLICATED_RANGES
             && let Some(sent) = self.retransmitted.overlapping(reported.clone())
         {
             let both = reported.start.max(sent.start)..reported.end.min(sent.end);

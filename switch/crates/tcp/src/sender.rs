@@ -197,12 +197,15 @@ impl Sender {
         }
     }
 
-    /// What is outstanding was beyond the window, so the peer has dropped it.
+    /// What is outstanding was beyond the window, so the peer has dropped it. What has been retransmitted before
+    /// is left to the timer, so that a peer cannot have it sent over and over.
     #[cold]
     fn handle_reopened_window(&mut self, now: Time) {
         if self.retransmit_at != Time::NEVER {
             self.flight.rtt.end_backoff();
-            self.retransmit_if(|_| true);
+            if !self.recovery.has_retransmitted(&self.flight) {
+                self.retransmit_if(|_| true);
+            }
             self.restart_timers(now);
         }
     }
@@ -272,7 +275,7 @@ impl Sender {
         let restarts =
             (index == 0 && !lost.is_retransmitted) || self.flight.scoreboard.bytes(Fate::InFlight) == 0;
         let sent = self.flight.scoreboard.retransmit(index, limit, turn.now);
-        self.recovery.retransmitted(&sent);
+        self.recovery.retransmitted(&self.flight, &sent);
         turn.counters.segments_retransmitted += 1;
         self.note_sent(restarts, turn.now);
         Some(sent.start..sent.end())

@@ -182,6 +182,25 @@ fn input_after_a_close_is_acknowledged_and_discarded() {
     );
 }
 
+/// 3.6.1: a peer without BATAP would take each ACK for a delivery.
+#[test]
+fn input_after_the_linger_is_reset() {
+    after(FIN_WAIT_2, "+1s < P. 1:101 ack 2 \n > R 2 \n count connections 0");
+}
+
+/// A SYN removes the closed connection while a later frame of its batch is still expected for it.
+#[test]
+fn prefetching_a_second_queue_survives_a_replaced_connection() {
+    for mut script in Script::variants() {
+        script.run(TIME_WAIT);
+        let syn = script.packet("S 100000").encode();
+        script.turn_with(&[syn.clone(), syn], |_, host| {
+            host.endpoint.prefetch(|streams| assert_eq!(streams, []))
+        });
+        script.run("skip");
+    }
+}
+
 /// 3.10.7.4, and MUST-13.
 #[test]
 fn time_wait_answers_a_repeated_fin_and_ends_after_a_minute() {

@@ -23,6 +23,18 @@ fn an_icmp_report_shortens_segments_at_once_but_not_below_what_every_path_carrie
     }
 }
 
+/// RFC 4884, 4.1 puts a length in the word that holds the MTU.
+#[test]
+fn a_report_with_a_length_field_is_understood() {
+    for (mut script, _) in sending().filter(|(script, _)| !script.variant.is_ipv6) {
+        let (mut report, icmp) = (script.peer.too_big(1, 1400), script.peer.route.ethernet_bytes() + 20);
+        // What this field gains, the length of the quoted packet loses, so that the checksum stays right.
+        (report[icmp + 5], report[icmp + 8 + 3]) = (7, report[icmp + 8 + 3] - 7);
+        script.turn(&[report]);
+        script.run("> . 1:1361 \n skip");
+    }
+}
+
 /// RFC 1191, 6.4: the loss was not congestion.
 #[test]
 fn a_report_brings_the_whole_flight_again_and_its_repeats_nothing() {

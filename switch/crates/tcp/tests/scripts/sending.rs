@@ -259,6 +259,16 @@ fn data_in_flight_is_sent_again_after_a_window_shuts_and_reopens() {
 }
 
 #[test]
+fn a_window_that_keeps_shutting_and_reopening_brings_the_flight_only_once() {
+    for mut script in Script::variants() {
+        let toggle = "< . 1 ack 1 win 0 \n < . 1 ack 1 win 60000";
+        script.run(&format!("open mss 1000 \n write 5000 \n >> 1:5001 \n {toggle} \n >> 1:5001"));
+        (0..100).for_each(|_| script.run(toggle));
+        script.run("+300ms > . 1:1001");
+    }
+}
+
+#[test]
 fn the_status_shows_the_round_trip_the_windows_and_retransmissions() {
     for mut script in Script::variants() {
         script.run("open mss 1000 win 5000 \n write 100 \n > . 1:101 \n +300ms > . 1:101");

@@ -119,6 +119,15 @@ fn the_last_ack_of_a_handshake_may_lack_its_timestamp() {
     );
 }
 
+#[test]
+fn a_timestamp_of_zero_in_the_syn_says_nothing_of_the_peers_clock() {
+    for mut script in Script::variants() {
+        let value = |on_the_wire: u32| on_the_wire.wrapping_sub(script.variant.peer_clock);
+        let (zero, late) = (value(0), value(0xC000_0000));
+        script.run(&format!("< S 0 val {zero} \n > S. 0 ack 1 \n < P. 1:101 ack 1 val {late} \n read 100"));
+    }
+}
+
 /// 4.3 holds from the first segment on.
 #[test]
 fn a_segment_that_overtakes_the_last_ack_does_not_set_the_recent_timestamp() {
