@@ -7,6 +7,7 @@ pub mod callgrind;
 pub mod figures;
 mod generator;
 pub mod host;
+pub mod hub;
 pub mod load;
 mod messages;
 mod pacing;
