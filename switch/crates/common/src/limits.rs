@@ -213,7 +213,7 @@ pub const AUDIT_PAGE: usize = 1000;
 
 /// A file of certificates or a key.
 pub const MAX_PEM_BYTES: u64 = 1 << 20;
-/// What a peer sends in a TLS handshake, and what it leaves unread of the answers.
+/// What a peer sends in a TLS handshake.
 pub const TLS_HANDSHAKE_BYTES: usize = 128 << 10;
 
 /// The longest UDP payload on IPv4, and so the longest packet that is sent over UDP.

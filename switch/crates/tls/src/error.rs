@@ -14,7 +14,7 @@ pub enum TlsError {
     Damaged,
     #[error("the peer broke the rules of TLS")]
     Misbehaved,
-    #[error("the TLS handshake is too long, or its answers are left unread")]
+    #[error("the TLS handshake is too long")]
     HandshakeTooLong,
     #[error("a certificate is required, and the peer showed none")]
     NoCertificate,

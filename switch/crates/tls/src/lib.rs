@@ -1,4 +1,5 @@
-//! TLS for the switch and its client: this end's certificate, and the certificate that a peer must show.
+//! TLS for the switch and its client: this end's certificate, the certificate that a peer must show, and the
+//! [`TlsStream`] that carries a worker's connection.
 //!
 //! A server's handshake accepts any client certificate whose key the peer holds. The certificate is verified later, at the
 //! MATIP open, against the authority of the link that is asked for. So one partner's authority cannot certify another
@@ -6,6 +7,7 @@
 
 mod error;
 pub mod files;
+mod stream;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -26,6 +28,7 @@ use rustls::{
 };
 
 pub use self::error::TlsError;
+pub use self::stream::{Received, RecordBuffers, TlsStream};
 
 /// A certificate, and those that lead from it to its authority.
 pub type Chain = Vec<CertificateDer<'static>>;
@@ -57,6 +60,7 @@ impl TlsServer {
             .with_cert_resolver(Arc::new(SingleCertAndKey::from(own)));
         // Sessions last for days, so resumption would save nothing. Without it, every peer proves its key anew.
         (config.session_storage, config.send_tls13_tickets) = (Arc::new(NoServerSessionStorage {}), 0);
+        config.enable_secret_extraction = true;
         TlsServer(Arc::new(config))
     }
 
@@ -92,7 +96,7 @@ impl TlsPeer {
             Some(own) => builder.with_client_cert_resolver(Arc::new(SingleCertAndKey::from(own))),
             None => builder.with_no_client_auth(),
         };
-        client.resumption = Resumption::disabled();
+        (client.resumption, client.enable_secret_extraction) = (Resumption::disabled(), true);
         let verifier = WebPkiClientVerifier::builder_with_provider(authorities.clone(), provider())
             .build()
             .expect("there is an authority");

@@ -9,15 +9,14 @@ use matip_common::time::Time;
 use matip_engine::{ConnectionId, EndCause, Engine, HangUp};
 use matip_net::{Backend, ReadStatus, Reader, Signal, StreamId, TcpStats};
 use matip_record::LinkId;
-use matip_tls::{TlsError, TlsPeer, TlsServer};
+use matip_tls::{Received, RecordBuffers, TlsError, TlsServer, TlsStream};
 
-use super::tls_stream::TlsStream;
 use super::trace::PacketKind::{self, Finish, Reset, Segment};
 use super::trace::TraceDirection::{self, In, Out};
 use super::trace::{Tap, TracedConnection};
 
 /// The TLS state of a new connection, or why it could not be made. It is `None` for a connection without TLS.
-type NewTls = Option<Result<rustls::Connection, TlsError>>;
+type NewTls = Option<Result<TlsStream, TlsError>>;
 
 /// The backend and the address that a dial through one listener uses.
 #[derive(Clone, Copy, Default)]
@@ -49,8 +48,7 @@ pub struct IoDriver {
     unread: Vec<ConnectionId>,
     signals: Vec<Signal>,
     scratch: Vec<ConnectionId>,
-    /// The bytes that the current read has decrypted.
-    plain: Vec<u8>,
+    tls_buffers: RecordBuffers,
     pub taps: Vec<Tap>,
 }
 
@@ -80,10 +78,67 @@ impl Binding {
     }
 
     #[inline]
-    fn write(&mut self, backend: &mut dyn Backend, bytes: &[u8]) -> Result<usize, ErrorKind> {
+    fn write(
+        &mut self,
+        backend: &mut dyn Backend,
+        bytes: &[u8],
+        buffers: &mut RecordBuffers,
+    ) -> Result<usize, ErrorKind> {
         match &mut self.tls {
-            None => backend.write(self.stream, bytes),
-            Some(tls) => tls.write(backend, bytes),
+            Some(tls) if !bytes.is_empty() => tls.write(bytes, buffers, |it| backend.write(self.stream, it)),
+            _ => backend.write(self.stream, bytes),
+        }
+    }
+
+    /// Writes what TLS has left over. Returns whether the backend has taken it all. If not, it signals progress later.
+    #[inline]
+    fn flush(&mut self, backend: &mut dyn Backend, buffers: &mut RecordBuffers) -> Result<bool, ErrorKind> {
+        self.tls.as_mut().map_or(Ok(true), |tls| tls.flush(buffers, |it| backend.write(self.stream, it)))
+    }
+
+    /// Gives the engine the stream's next bytes, through TLS if it has that.
+    #[inline(always)]
+    fn receive(
+        &mut self,
+        id: ConnectionId,
+        bytes: &[u8],
+        engine: &mut Engine,
+        taps: &mut [Tap],
+        buffers: &mut RecordBuffers,
+    ) {
+        if self.tls.is_some() {
+            return self.decrypt(id, bytes, engine, taps, buffers);
+        }
+        engine.receive(id, bytes);
+        trace(&self.traced, taps, engine, In, Segment, bytes);
+    }
+
+    #[inline(never)]
+    fn decrypt(
+        &mut self,
+        id: ConnectionId,
+        bytes: &[u8],
+        engine: &mut Engine,
+        taps: &mut [Tap],
+        buffers: &mut RecordBuffers,
+    ) {
+        let Some(tls) = &mut self.tls else { return };
+        let mut has_data = false;
+        tls.receive(bytes, buffers, |received| match received {
+            Received::Data(bytes) => {
+                has_data = true;
+                engine.receive(id, bytes);
+                trace(&self.traced, taps, engine, In, Segment, bytes);
+            }
+            Received::Handshake(certificates) => {
+                certificates.into_iter().for_each(|chain| engine.set_peer_certificates(id, chain));
+                // On a connection that we dialled, our session open has been waiting for this.
+                self.full = false;
+            }
+        });
+        if !has_data {
+            // The peer has been heard all the same.
+            engine.receive(id, &[]);
         }
     }
 
@@ -105,20 +160,20 @@ impl Binding {
         engine.count_retransmissions(id, stats.retransmissions.saturating_sub(counted));
         Some(stats)
     }
+}
 
-    /// Copies what has passed on the connection to the taps. Without a trace, this costs one comparison.
-    #[inline(always)]
-    fn trace(
-        &self,
-        taps: &mut [Tap],
-        engine: &Engine,
-        direction: TraceDirection,
-        kind: PacketKind,
-        bytes: &[u8],
-    ) {
-        for tap in taps {
-            self.traced.iter().for_each(|traced| tap.copy(engine, traced, direction, kind, bytes));
-        }
+/// Copies what has passed on a connection to the taps. Without a trace, this costs one comparison.
+#[inline(always)]
+fn trace(
+    traced: &Option<Box<TracedConnection>>,
+    taps: &mut [Tap],
+    engine: &Engine,
+    direction: TraceDirection,
+    kind: PacketKind,
+    bytes: &[u8],
+) {
+    for tap in taps {
+        traced.iter().for_each(|traced| tap.copy(engine, traced, direction, kind, bytes));
     }
 }
 
@@ -126,7 +181,10 @@ impl Binding {
 struct FrameReader<'a> {
     engine: &'a mut Engine,
     connections: &'a [Option<ConnectionId>],
-    bindings: &'a [Option<Binding>],
+    bindings: &'a mut [Option<Binding>],
+    /// The connections to read at the end of this turn's input.
+    to_read: &'a mut Vec<ConnectionId>,
+    tls_buffers: &'a mut RecordBuffers,
     taps: &'a mut [Tap],
     has_prefetched: bool,
 }
@@ -144,13 +202,18 @@ impl Reader for FrameReader<'_> {
         self.prefetch_streams(streams.iter());
     }
 
-    /// TLS reads its records by itself.
     fn take(&mut self, stream: StreamId, bytes: &[u8]) -> bool {
         let Some(&Some(id)) = self.connections.get(stream.0) else { return false };
-        let is_plain = |binding: &&Binding| binding.tls.is_none() && self.engine.connection(id).wants_input();
-        let Some(binding) = self.bindings[id.0].as_ref().filter(is_plain) else { return false };
-        self.engine.receive(id, bytes);
-        binding.trace(self.taps, self.engine, In, Segment, bytes);
+        let wants_input = |_: &_| self.engine.connection(id).wants_input();
+        let Some(binding) = self.bindings[id.0].as_mut().filter(wants_input) else { return false };
+        binding.receive(id, bytes, self.engine, self.taps, self.tls_buffers);
+        if binding.tls.as_ref().is_some_and(|tls| tls.needs_attention()) {
+            // The backend is busy with this frame, so a read has to send TLS's answer or report its end.
+            binding.readable = true;
+            if !mem::replace(&mut binding.listed, true) {
+                self.to_read.push(id);
+            }
+        }
         true
     }
 }
@@ -192,11 +255,13 @@ impl IoDriver {
         let mut signals = mem::take(&mut self.signals);
         mem::swap(&mut self.unread, &mut self.scratch);
         for backend in 0..self.backends.len() {
-            let IoDriver { backends, bindings, connections, taps, .. } = self;
+            let IoDriver { backends, bindings, connections, scratch, tls_buffers, taps, .. } = self;
             let mut reader = FrameReader {
                 engine,
                 connections: &connections[backend],
                 bindings,
+                to_read: scratch,
+                tls_buffers,
                 taps,
                 has_prefetched: false,
             };
@@ -232,7 +297,7 @@ impl IoDriver {
         match signal {
             Signal::Accepted { stream, local, peer } => match accept(engine, stream, local.ip(), peer) {
                 Some(id) => {
-                    let tls = self.tls_server(backend, local).map(TlsServer::accept);
+                    let tls = self.tls_server(backend, local).map(TlsStream::accept);
                     self.bind(id, backend, stream, tls, engine);
                     self.set_local(id, local);
                 }
@@ -259,9 +324,7 @@ impl IoDriver {
                     && let Some(binding) = &mut self.bindings[id.0]
                 {
                     let backend = &mut *self.backends[backend];
-                    if let Some(tls) = &mut binding.tls
-                        && let Err(kind) = tls.flush(backend)
-                    {
+                    if let Err(kind) = binding.flush(backend, &mut self.tls_buffers) {
                         write_failed(id, binding, kind, engine);
                     }
                     engine.tcp_acknowledged(id, binding.acknowledged(backend, false));
@@ -281,7 +344,7 @@ impl IoDriver {
             engine.use_datagrams(id, getrandom::u32().unwrap_or_else(|_| fastrand::u32(..)));
         }
         let tls = tls.and_then(|tls| tls.map_err(|error| engine.end_of_input(id, EndCause::Tls(error))).ok());
-        let tls = tls.map(|tls| TlsStream::new(tls, stream));
+        let tls = tls.map(Box::new);
         let (readable, listed, full, follows_window, retransmissions, traced) = Default::default();
         let binding =
             Binding { backend, stream, readable, listed, full, follows_window, retransmissions, tls, traced };
@@ -302,35 +365,25 @@ impl IoDriver {
     fn read(&mut self, id: ConnectionId, engine: &mut Engine) {
         let wants_input = |_: &_| engine.connection(id).wants_input();
         let Some(binding) = self.bindings[id.0].as_mut().filter(wants_input) else { return };
-        let backend = &mut self.backends[binding.backend];
-        let read = match &mut binding.tls {
-            None => backend.read(binding.stream, &mut |bytes| {
-                engine.receive(id, bytes);
-                binding.trace(&mut self.taps, engine, In, Segment, bytes);
-            }),
-            Some(tls) => {
-                let read = tls.read(&mut **backend, &mut self.plain);
-                if let Some(certificates) = tls.take_certificates() {
-                    // A dialled peer always presents certificates, and our session open has been waiting for them.
-                    binding.full = false;
-                    engine.set_peer_certificates(id, certificates);
-                }
-                engine.receive(id, &self.plain);
-                binding.trace(&mut self.taps, engine, In, Segment, &self.plain);
-                self.plain.clear();
-                match read {
-                    Ok(read) => read,
-                    Err(error) => return engine.end_of_input(id, EndCause::Tls(error)),
-                }
+        let (backend, buffers) = (&mut *self.backends[binding.backend], &mut self.tls_buffers);
+        let mut read = backend
+            .read(binding.stream, &mut |bytes| binding.receive(id, bytes, engine, &mut self.taps, buffers));
+        if let Some(end) = binding.tls.as_ref().map(|tls| tls.end_of_input()) {
+            // If a handshake reply or an alert cannot be written, the stream is broken, and the next read reports that.
+            let _ = binding.flush(backend, buffers);
+            match end {
+                None => {}
+                Some(Ok(())) => read = ReadStatus::Finished,
+                Some(Err(error)) => return engine.end_of_input(id, EndCause::Tls(error)),
             }
-        };
+        }
         let (cause, kind) = match read {
             ReadStatus::More => return,
             ReadStatus::Drained => return binding.readable = false,
             ReadStatus::Finished => (EndCause::HungUp, Finish),
             ReadStatus::Broken(kind) => (EndCause::Broken(kind), Reset),
         };
-        binding.trace(&mut self.taps, engine, In, kind, &[]);
+        trace(&binding.traced, &mut self.taps, engine, In, kind, &[]);
         engine.end_of_input(id, cause);
     }
 
@@ -341,7 +394,7 @@ impl IoDriver {
             let via = via.expect("a link's owner can dial through its listener");
             match self.backends[via.backend].dial(via.local, dial.peer) {
                 Ok(stream) => {
-                    let tls = engine.tls_partner(dial.connection).map(TlsPeer::connect);
+                    let tls = engine.tls_partner(dial.connection).map(TlsStream::connect);
                     self.bind(dial.connection, via.backend, stream, tls, engine);
                 }
                 Err(error) => {
@@ -377,10 +430,10 @@ impl IoDriver {
         let connection = engine.connection(id);
         let output = connection.output();
         if (!output.is_empty() && !binding.full) || (binding.readable && connection.is_pushed_back()) {
-            match binding.write(backend, output) {
+            match binding.write(backend, output, &mut self.tls_buffers) {
                 Ok(count) => {
                     binding.full = count < output.len();
-                    binding.trace(&mut self.taps, engine, Out, Segment, &output[..count]);
+                    trace(&binding.traced, &mut self.taps, engine, Out, Segment, &output[..count]);
                     engine.wrote(id, count);
                 }
                 Err(kind) => write_failed(id, binding, kind, engine),
@@ -394,13 +447,15 @@ impl IoDriver {
         if let Some(hang_up) = connection.hang_up() {
             if hang_up == HangUp::Orderly
                 && let Some(tls) = &mut binding.tls
-                && !tls.close(backend)
             {
-                // The next progress signal, or the engine's deadline, retries the close.
-                return binding.full = true;
+                tls.close();
+                if binding.flush(backend, &mut self.tls_buffers) == Ok(false) {
+                    // The next progress signal, or the engine's deadline, retries the close.
+                    return binding.full = true;
+                }
             }
             let kind = if hang_up == HangUp::Reset { Reset } else { Finish };
-            binding.trace(&mut self.taps, engine, Out, kind, &[]);
+            trace(&binding.traced, &mut self.taps, engine, Out, kind, &[]);
             binding.tcp_stats(backend, id, engine);
             backend.close(binding.stream, hang_up == HangUp::Reset);
             self.connections[binding.backend][binding.stream.0] = None;

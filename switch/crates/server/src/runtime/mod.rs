@@ -14,7 +14,6 @@ pub mod reconfiguration;
 pub mod report;
 pub mod rollout;
 mod storage;
-mod tls_stream;
 pub mod trace;
 pub mod uplinks;
 pub mod worker;
