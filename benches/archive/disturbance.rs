@@ -9,6 +9,7 @@ use std::{fs, thread};
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use matip_lab::process::SwitchProcess;
+use matip_wire::matip::Coding;
 
 use crate::api::Api;
 use crate::peers::{self, BURST};
@@ -33,7 +34,7 @@ struct Figures {
 }
 
 pub fn compare(api: &Api, switch: &SwitchProcess, relay: &mut Relay, config: &Path) -> Result<()> {
-    let mut probe = peers::connect(switch.address(), "CX")?;
+    let mut probe = peers::open(peers::connect(switch.address())?, "CX", Coding::Ascii)?;
     let new =
         || anyhow::Ok(Figures { delivery: Histogram::new(3)?, answer: Histogram::new(3)?, done: [0; 3] });
     let (mut alone, mut disturbed) = (new()?, new()?);

@@ -39,7 +39,6 @@ fn vary(number: u64, message: &mut [u8]) {
     if number.is_multiple_of(RARE_EVERY) {
         message[6..13].copy_from_slice(RARE.as_bytes());
     }
-    message[33..37].copy_from_slice(b"MVT ");
 }
 
 /// AA sends to BA, which checks that each message is the next, byte for byte and unmarked.

@@ -34,7 +34,7 @@ pub fn search(api: &Api, query: &str) -> Result<Found> {
 
 /// The addressee and the origin of the message with this number.
 fn addresses(number: u64) -> [[u8; 7]; 2] {
-    let mut message = *b"\r\n\x01QK LHRKKBA\r\n.JFKKKAA 251200\r\n\x02XXXX";
+    let mut message = *b"\r\n\x01QK LHRKKBA\r\n.JFKKKAA 251200\r\n";
     vary(number, &mut message);
     [6, 16].map(|at| *message[at..].first_chunk().expect("an address"))
 }

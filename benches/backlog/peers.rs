@@ -1,4 +1,4 @@
-//! BATAP peers that move numbered 200-byte messages in bulk, and check each one that arrives.
+//! BATAP peers that move numbered messages in bulk, and check each one that arrives.
 
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
@@ -6,41 +6,52 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use matip_wire::batap::{Payload, Serial};
-use matip_wire::matip::Packet;
+use matip_wire::charset::Charset;
+use matip_wire::matip::{Coding, Hld, Hlds, Open, Packet};
 use matip_wire::{batap, matip};
 
 pub const WINDOW: u64 = 900;
 /// The number of messages in one write.
 pub const BURST: u64 = 100;
-const MESSAGE_BYTES: usize = 200;
-const TIMEOUT: Duration = Duration::from_secs(60);
+pub const MESSAGE_BYTES: usize = 200;
+pub const TIMEOUT: Duration = Duration::from_secs(60);
+pub const LISTENER: &str = "[[listen]]\naddress = '127.0.0.1:0'\nbackend = 'kernel'\n";
 
-/// A link's HLD is its index here plus one.
-const LINKS: [&str; 4] = ["AA", "BA", "CX", "DL"];
-
-/// The message for one link, whose number can be changed in place.
+/// A message whose number can be changed in place.
+#[derive(Clone)]
 pub struct Template {
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
+    /// The coding of `bytes`, and of the session that carries them, if that is EBCDIC.
+    pub ebcdic: Option<&'static Charset>,
     /// A hook that changes other parts of the message with this number.
     pub vary: fn(u64, &mut [u8]),
 }
 
 impl Template {
-    fn new(to: &str) -> Template {
-        let mut bytes = format!("\r\n\x01QK LHRKK{to}\r\n.JFKKKAA 251200\r\n\x02").into_bytes();
-        bytes.resize(MESSAGE_BYTES - 3, b'X');
-        bytes.extend(b"\r\n\x03");
-        Template { bytes, vary: |_, _| {} }
+    /// A message with one addressee on each of these links.
+    pub fn new(links: &[&str], length: usize) -> Template {
+        let line = |links: &[&str]| Vec::from_iter(links.iter().map(|link| format!("LHRKK{link}"))).join(" ");
+        let addressees = Vec::from_iter(links.chunks(8).map(line)).join("\r\n");
+        let head = format!("\r\n\x01QK {addressees}\r\n.JFKKKAA 251200\r\n\x02MVT\r\n");
+        let text = "SI DEPARTURE DELAYED BY LATE ARRIVAL OF THE AIRCRAFT\r\n".bytes().cycle();
+        let bytes = head.bytes().chain(text).take(length - 3).chain(*b"\r\n\x03").collect();
+        Template { bytes, ebcdic: None, vary: |_, _| {} }
     }
 
-    fn numbered(&mut self, mut number: u64) -> &[u8] {
+    /// The number has twelve digits, and starts 100 bytes before the end.
+    pub fn numbered(&mut self, mut number: u64) -> &[u8] {
         (self.vary)(number, &mut self.bytes);
-        for digit in self.bytes[100..112].iter_mut().rev() {
-            *digit = b'0' + (number % 10) as u8;
+        let (zero, start) = (encode(self.ebcdic, b'0'), self.bytes.len() - 100);
+        for digit in self.bytes[start..start + 12].iter_mut().rev() {
+            *digit = zero + (number % 10) as u8;
             number /= 10;
         }
         &self.bytes
     }
+}
+
+fn encode(charset: Option<&Charset>, ascii: u8) -> u8 {
+    charset.map_or(ascii, |charset| charset.write(ascii))
 }
 
 /// The benchmark's one argument, a number of `what`. Options such as cargo's `--bench` are skipped.
@@ -50,25 +61,52 @@ pub fn argument<T: std::str::FromStr>(what: &str, default: T) -> Result<T> {
     value.with_context(|| format!("give a number of {what}"))
 }
 
-/// The configuration of a switch with the [`LINKS`] and a route for each.
+/// The configuration of a switch with the links AA, BA, CX and DL.
 pub fn configuration() -> String {
-    let mut config = "[[listen]]\naddress = '127.0.0.1:0'\nbackend = 'kernel'\n".to_owned();
-    for (name, hld) in LINKS.iter().zip(1..) {
-        config += &format!(
-            "[[link]]\nname = '{name}'\nbatap = true\nallow = ['127.0.0.1']\npeer_hld = {hld}\nwindow = {WINDOW}\n\
-             [[route]]\nmatch = '?????{name}'\nlink = '{name}'\n"
-        );
-    }
-    config
+    LISTENER.to_owned() + &["AA", "BA", "CX", "DL"].map(|name| batap_link(name, "")).concat()
 }
 
-/// Opens a MATIP session for this link.
-pub fn connect(address: SocketAddr, link: &str) -> Result<TcpStream> {
-    let hld = LINKS.iter().position(|name| *name == link).expect("a configured link") as u8 + 1;
-    let mut stream = TcpStream::connect(address)?;
+/// A link with BATAP, a full [`WINDOW`] and these further keys.
+pub fn batap_link(name: &str, keys: &str) -> String {
+    link(name, &format!("batap = true\nwindow = {WINDOW}\n{keys}"))
+}
+
+/// A link whose name is an airline's code, and the route for that airline.
+pub fn link(name: &str, keys: &str) -> String {
+    format!(
+        "[[link]]\nname = '{name}'\nallow = ['127.0.0.1']\npeer_hld = {}\n{keys}\n\
+         [[route]]\nmatch = '?????{name}'\nlink = '{name}'\n",
+        hld(name).0
+    )
+}
+
+/// A link's HLD is the two bytes of its name.
+pub fn hld(link: &str) -> Hld {
+    Hld(u16::from_be_bytes(link.as_bytes().try_into().expect("a link's name has two characters")))
+}
+
+/// The packet that opens a session for this link.
+pub fn open_packet(link: &str, coding: Coding, batap: bool) -> Vec<u8> {
+    let (hlds, mut packet) = (Some(Hlds { sender: hld(link), recipient: Hld(0) }), Vec::new());
+    Packet::Open(Open { coding, batap, gateway: false, hlds }).encode(&mut packet);
+    packet
+}
+
+pub fn connect(address: SocketAddr) -> Result<TcpStream> {
+    let stream = TcpStream::connect(address)?;
     stream.set_nodelay(true)?;
     stream.set_read_timeout(Some(TIMEOUT))?;
-    stream.write_all(&[0x01, 0xFE, 0, 10, 0x04, 0x22, 0, hld, 0, 0])?;
+    Ok(stream)
+}
+
+/// A TCP stream, with or without TLS.
+pub trait Stream: Read + Write + Send + 'static {}
+
+impl<T: Read + Write + Send + 'static> Stream for T {}
+
+/// Opens a BATAP session for this link.
+pub fn open<S: Stream>(mut stream: S, link: &str, coding: Coding) -> Result<S> {
+    stream.write_all(&open_packet(link, coding, true))?;
     let mut confirm = [0; 5];
     stream.read_exact(&mut confirm)?;
     ensure!(confirm == [0x01, 0xFD, 0, 5, 0], "the switch refused {link}: {confirm:02X?}");
@@ -76,15 +114,16 @@ pub fn connect(address: SocketAddr, link: &str) -> Result<TcpStream> {
 }
 
 struct Session {
-    stream: TcpStream,
+    stream: Box<dyn Stream>,
+    ebcdic: Option<&'static Charset>,
     input: Vec<u8>,
     filled: usize,
 }
 
 impl Session {
-    fn open(address: SocketAddr, link: &str) -> Result<Session> {
-        let stream = connect(address, link)?;
-        Ok(Session { stream, input: vec![0; 256 << 10], filled: 0 })
+    fn open(stream: impl Stream, link: &str, ebcdic: Option<&'static Charset>) -> Result<Session> {
+        let stream = open(stream, link, if ebcdic.is_some() { Coding::Ebcdic } else { Coding::Ascii })?;
+        Ok(Session { stream: Box::new(stream), ebcdic, input: vec![0; 256 << 10], filled: 0 })
     }
 
     /// Reads once, and handles each whole packet.
@@ -93,7 +132,14 @@ impl Session {
         ensure!(count > 0, "the switch hung up");
         let (mut start, end) = (0, self.filled + count);
         while let Some((packet, length)) = matip::decode(&self.input[start..end])? {
-            let Packet::Data(payload) = packet else { bail!("the switch sent {packet:?}") };
+            ensure!(matches!(packet, Packet::Data(_)), "the switch sent {packet:?}");
+            let payload = &mut self.input[start + matip::HEADER_LEN..start + length];
+            if let Some(charset) = self.ebcdic {
+                // Only BATAP's own bytes are translated, so that a peer costs no more than in ASCII.
+                let is_ack = payload[0] == charset.write(b'I');
+                let own = if is_ack { 0 } else { payload.len() - batap::TRAILER_LEN };
+                payload[own..].iter_mut().for_each(|code| *code = charset.read(*code));
+            }
             handle(batap::decode(payload)?)?;
             start += length;
         }
@@ -114,7 +160,11 @@ pub struct Sender {
 
 impl Sender {
     pub fn open(address: SocketAddr, link: &str, to: &str) -> Result<Sender> {
-        let (session, template) = (Session::open(address, link)?, Template::new(to));
+        Sender::new(connect(address)?, link, Template::new(&[to], MESSAGE_BYTES))
+    }
+
+    pub fn new(stream: impl Stream, link: &str, template: Template) -> Result<Sender> {
+        let session = Session::open(stream, link, template.ebcdic)?;
         Ok(Sender { session, template, serial: Serial::FIRST, output: Vec::new(), sent: 0, acknowledged: 0 })
     }
 
@@ -123,9 +173,10 @@ impl Sender {
         self.await_window(WINDOW - BURST)?;
         self.output.clear();
         for number in self.sent..self.sent + BURST {
-            self.output.extend([0x01, 0x00, 0, (4 + MESSAGE_BYTES + batap::TRAILER_LEN) as u8]);
+            self.output.extend(matip::data_header(self.template.bytes.len() + batap::TRAILER_LEN));
             self.output.extend(self.template.numbered(number));
-            self.output.extend(batap::trailer(self.serial, false));
+            self.output
+                .extend(batap::trailer(self.serial, false).map(|byte| encode(self.session.ebcdic, byte)));
             self.serial = self.serial.next();
         }
         self.sent += BURST;
@@ -155,7 +206,11 @@ pub struct Receiver {
 
 impl Receiver {
     pub fn open(address: SocketAddr, link: &str) -> Result<Receiver> {
-        Ok(Receiver { session: Session::open(address, link)?, template: Template::new(link), received: 0 })
+        Receiver::new(connect(address)?, link, Template::new(&[link], MESSAGE_BYTES))
+    }
+
+    pub fn new(stream: impl Stream, link: &str, template: Template) -> Result<Receiver> {
+        Ok(Receiver { session: Session::open(stream, link, template.ebcdic)?, template, received: 0 })
     }
 
     /// Takes messages until it has `count` in all. Each must be the next, byte for byte, and unmarked.
@@ -173,7 +228,7 @@ impl Receiver {
                 serials.push(serial);
                 Ok(())
             })?;
-            batap::write_ack(&serials, &mut answer);
+            batap::write_ack_with(&serials, |byte| encode(self.session.ebcdic, byte), &mut answer);
             self.session.stream.write_all(&answer)?;
             serials.clear();
             answer.clear();

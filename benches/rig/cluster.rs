@@ -16,6 +16,8 @@ const NAMES: [&str; 3] = ["a", "b", "c"];
 
 pub struct Nodes<'a> {
     pub folders: [PathBuf; 3],
+    /// The `matip` that the nodes run.
+    pub program: &'a Path,
     members: String,
     side: Option<&'a Side>,
 }
@@ -29,7 +31,7 @@ impl<'a> Nodes<'a> {
         let ports = NAMES.iter().map(|_| TcpListener::bind("127.0.0.2:0")).collect::<Result<Vec<_>, _>>()?;
         let member = |(name, port): (_, &TcpListener)| Ok(format!("{name} = '{}'", port.local_addr()?));
         let members = NAMES.iter().zip(&ports).map(member).collect::<Result<Vec<_>>>()?.join(", ");
-        Ok(Nodes { folders, members, side })
+        Ok(Nodes { folders, program: Path::new(PROGRAM), members, side })
     }
 
     /// Starts a node, with the default lease.
@@ -37,17 +39,13 @@ impl<'a> Nodes<'a> {
         let (name, members) = (NAMES[node], &self.members);
         let table =
             format!("[cluster]\nnode = '{name}'\nmembers = {{ {members} }}\nkey_file = '../cluster.key'\n");
-        SwitchProcess::start(
-            Path::new(PROGRAM),
-            &format!("{config}\n{table}"),
-            &self.folders[node],
-            self.side,
-        )
+        SwitchProcess::start(self.program, &format!("{config}\n{table}"), &self.folders[node], self.side)
     }
 
     /// Runs `matip cluster` against a node.
     pub fn ask(&self, node: usize, command: &str) -> Result<ClusterStatus> {
-        let mut matip = self.side.map_or_else(|| Command::new(PROGRAM), |side| side.command(PROGRAM));
+        let mut matip =
+            self.side.map_or_else(|| Command::new(self.program), |side| side.command(self.program));
         let output = matip
             .args(["cluster", command, "--json", "--config"])
             .arg(self.folders[node].join("matip.toml"))
