@@ -24,6 +24,7 @@ pub enum SubjectName {
     Kernel,
     XdpBatap,
     XdpSync,
+    KernelSync,
     XdpCluster,
     Nats,
     Jetstream,
@@ -31,16 +32,19 @@ pub enum SubjectName {
     Reflector,
 }
 
+pub fn switch(backend: SocketKind, batap: bool, sync: bool) -> LocalSwitch {
+    LocalSwitch { program: MATIP.into(), settings: SwitchSettings { backend, batap, sync } }
+}
+
 impl SubjectName {
     pub fn subject(self) -> Box<dyn Subject> {
-        let local = |backend, batap, sync| {
-            Box::new(LocalSwitch { program: MATIP.into(), settings: SwitchSettings { backend, batap, sync } })
-        };
+        let local = |backend, batap, sync| Box::new(switch(backend, batap, sync));
         match self {
             SubjectName::Xdp => local(SocketKind::Xdp, false, false),
             SubjectName::Kernel => local(SocketKind::Kernel, false, false),
             SubjectName::XdpBatap => local(SocketKind::Xdp, true, false),
             SubjectName::XdpSync => local(SocketKind::Xdp, true, true),
+            SubjectName::KernelSync => local(SocketKind::Kernel, true, true),
             SubjectName::XdpCluster => Box::new(Replicated(*local(SocketKind::Xdp, true, true))),
             SubjectName::Nats => Box::new(Nats { replicas: 0 }),
             SubjectName::Jetstream => Box::new(Nats { replicas: 1 }),
@@ -56,6 +60,7 @@ impl SubjectName {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Case {
+    Hub,
     Chatty,
     Windowed,
     Bulk,
@@ -69,9 +74,10 @@ pub enum Case {
 
 impl Case {
     pub fn subjects(self) -> &'static [SubjectName] {
-        use SubjectName::{Jetstream, JetstreamCluster, Kernel, Nats, Reflector};
+        use SubjectName::{Jetstream, JetstreamCluster, Kernel, KernelSync, Nats, Reflector};
         use SubjectName::{Xdp, XdpBatap, XdpCluster, XdpSync};
         match self {
+            Case::Hub => &[XdpSync, KernelSync, Jetstream],
             Case::Chatty => &[Xdp, Kernel, Nats, Reflector],
             Case::Windowed | Case::Bulk | Case::Offloads => &[Xdp, Kernel, Nats],
             Case::Stored => &[XdpBatap, XdpSync, Jetstream],
@@ -83,6 +89,7 @@ impl Case {
 
     pub fn description(self) -> &'static str {
         match self {
+            Case::Hub => "200 links, mixed sizes and fan-out, every message stored",
             Case::Chatty => "256 sessions, 1 message in flight each",
             Case::Windowed => "256 sessions, 10 each",
             Case::Bulk => "16 sessions, 256 each",
@@ -103,6 +110,7 @@ impl Case {
     /// The caller adds the rate of [`Case::Latency`].
     pub fn config(self, base: &RunConfig) -> RunConfig {
         let workload = match self {
+            Case::Hub => Preset::Hub.into(),
             Case::Chatty | Case::Sockets | Case::Latency => Preset::Chatty.into(),
             Case::Windowed | Case::Stored | Case::Replicated => Preset::Windowed.into(),
             Case::Bulk | Case::Offloads => Preset::Bulk.into(),

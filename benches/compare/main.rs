@@ -4,6 +4,7 @@
 mod cases;
 #[path = "../rig/cluster.rs"]
 mod cluster;
+mod grid;
 mod instructions;
 mod nats;
 mod page;
@@ -11,6 +12,7 @@ mod replicated;
 mod results;
 mod tables;
 mod targets;
+mod verdict;
 mod wan;
 
 use std::io::{self, Write};
@@ -28,6 +30,7 @@ use matip_lab::bench::workload::Preset;
 use matip_lab::bench::{RunConfig, allowed_cores};
 
 use self::cases::{Case, Entry, SubjectName};
+use self::instructions::CountedCase;
 use self::results::Results;
 use self::wan::rows::WanRow;
 
@@ -72,7 +75,10 @@ struct Args {
 
 fn workload_names() -> PossibleValuesParser {
     let cases = Case::value_variants().iter().filter_map(Case::to_possible_value);
-    let others = [instructions::NAME, wan::NAME].into_iter().chain(wan::rows::all().map(|row| row.name));
+    let others = [grid::NAME, instructions::NAME, wan::NAME]
+        .into_iter()
+        .chain(CountedCase::ALL.map(CountedCase::name));
+    let others = others.chain(wan::rows::all().map(|row| row.name));
     PossibleValuesParser::new(cases.chain(others.map(Into::into)))
 }
 
@@ -84,8 +90,15 @@ impl Args {
             && (self.subjects.is_empty() || self.subjects.contains(&subject))
     }
 
-    fn counts_instructions(&self) -> bool {
-        self.selects(instructions::NAME, SubjectName::Xdp, true)
+    fn grid_subjects(&self) -> Vec<SubjectName> {
+        grid::SUBJECTS.into_iter().filter(|&subject| self.selects(grid::NAME, subject, true)).collect()
+    }
+
+    fn counted_cases(&self) -> Vec<CountedCase> {
+        let is_selected = |case: &CountedCase| {
+            [instructions::NAME, case.name()].iter().any(|name| self.selects(name, case.subject(), true))
+        };
+        CountedCase::ALL.into_iter().filter(is_selected).collect()
     }
 
     fn selects_wan(&self, row: &WanRow, subject: SubjectName) -> bool {
@@ -118,7 +131,7 @@ fn main() -> ExitCode {
     let args = Args::parse();
     let entries = args.entries();
     let has_wan = wan::rows::all().any(|row| wan::SUBJECTS.iter().any(|&name| args.selects_wan(row, name)));
-    if entries.is_empty() && !args.counts_instructions() && !has_wan {
+    if entries.is_empty() && args.grid_subjects().is_empty() && args.counted_cases().is_empty() && !has_wan {
         Args::command().error(ErrorKind::ArgumentConflict, "none of --subjects takes part in --only").exit();
     }
     match run(&args, entries) {
@@ -139,7 +152,7 @@ fn run(args: &Args, entries: Vec<Entry>) -> Result<()> {
     }
     matip_server::runtime::allow_many_files();
     let (engine, frames) = (results::micro(args.engine.as_deref())?, results::micro(args.frames.as_deref())?);
-    let mut results = Results { engine, frames, rows: Vec::new(), instructions: None, wan: Vec::new() };
+    let mut results = Results { engine, frames, ..Results::default() };
     let config = args.config()?;
     config.end_on_signals()?;
     let (open, closed): (Vec<_>, Vec<_>) = entries.into_iter().partition(|(case, _)| *case == Case::Latency);
@@ -147,8 +160,9 @@ fn run(args: &Args, entries: Vec<Entry>) -> Result<()> {
     for (entries, budget) in [closed, open].iter().zip(budgets) {
         results.measure(entries, &config, budget)?;
     }
-    if args.counts_instructions() {
-        results.instructions = Some(instructions::measure(&config, args.profile.as_deref())?);
+    results.grid = grid::measure(&args.grid_subjects(), &config, args.quick)?;
+    for case in args.counted_cases() {
+        results.instructions.push(case.measure(&config, args.profile.as_deref())?);
     }
     let max_beds = args.beds.map_or(usize::MAX, NonZeroUsize::get);
     results.wan = wan::measure(|row, name| args.selects_wan(row, name), &config, args.quick, max_beds)?;
@@ -167,9 +181,11 @@ fn report(results: &Results) -> String {
     let mut parts = vec![
         tables::warnings(results),
         tables::rates(results, &closed),
+        grid::table(&results.grid),
         tables::latency(results),
         wan::tables::rates(&results.wan),
         wan::tables::fairness(&results.wan),
+        instructions::table(&results.instructions),
         tables::engine(results),
         tables::frames(results),
         targets::table(results),

@@ -12,15 +12,15 @@ use matip_lab::report::markdown;
 
 use crate::cases::{Case, SubjectName};
 use crate::results::{Results, Row};
-use crate::{nats, tables, targets, wan};
+use crate::{grid, instructions, nats, tables, targets, wan};
 
-const RATES: [Case; 6] =
-    [Case::Chatty, Case::Windowed, Case::Bulk, Case::Stored, Case::Replicated, Case::Crowd];
+const RATES: [Case; 7] =
+    [Case::Hub, Case::Chatty, Case::Windowed, Case::Bulk, Case::Stored, Case::Replicated, Case::Crowd];
 const LOSSES: [Case; 2] = [Case::Offloads, Case::Sockets];
 
 pub fn rewrite(page: &Path, results: &Results, config: &RunConfig) -> Result<()> {
     let charts = [
-        ("rates", "Messages a second on one core (longer is better)", rate_groups(results, &RATES)),
+        ("rates", "Deliveries a second on one core (longer is better)", rate_groups(results, &RATES)),
         ("latency", "Latency at half of kernel's top rate (shorter is better)", latency_groups(results)),
         ("losses", "Messages a second from kernel sockets (longer is better)", rate_groups(results, &LOSSES)),
     ];
@@ -31,13 +31,14 @@ pub fn rewrite(page: &Path, results: &Results, config: &RunConfig) -> Result<()>
         ("machine", machine(results, config)?),
         ("targets", targets::table(results)),
         ("rates", rates + &tables::rates(results, &RATES)),
+        ("grid", grid::table(&results.grid)),
         ("latency", latency + &tables::latency(results)),
         ("losses", losses + &tables::rates(results, &LOSSES)),
         ("wan", wan::tables::rates(&results.wan)),
         ("fairness", wan::tables::fairness(&results.wan)),
         ("engine", tables::engine(results)),
         ("frames", tables::frames(results)),
-        ("projection", tables::projection(results)),
+        ("instructions", instructions::table(&results.instructions)),
         ("warnings", warnings.unwrap_or_else(|| "None.".to_owned())),
     ];
     let mut text = fs::read_to_string(page).with_context(|| format!("cannot read {}", page.display()))?;
@@ -77,7 +78,7 @@ fn colour(name: SubjectName) -> bars::Colour {
         SubjectName::Xdp | SubjectName::XdpBatap | SubjectName::XdpSync | SubjectName::XdpCluster => {
             bars::SKY
         }
-        SubjectName::Kernel => bars::GREEN,
+        SubjectName::Kernel | SubjectName::KernelSync => bars::GREEN,
         SubjectName::Nats | SubjectName::Jetstream | SubjectName::JetstreamCluster => bars::ORANGE,
         SubjectName::Reflector => bars::GREY,
     }

@@ -3,13 +3,8 @@
 use matip_common::units::thousands;
 use matip_lab::report::markdown::table;
 
-use crate::cases::{Case, SubjectName};
+use crate::cases::Case;
 use crate::results::{FramesRow, Results, Row};
-
-/// The projection assumes that a zero-copy driver and its rings spend this long on a frame, in or out.
-const DRIVER_NANOSECONDS: f64 = 50.0;
-/// An Ethernet frame's preamble, checksum and gap.
-const WIRE_OVERHEAD_BITS: f64 = 24.0 * 8.0;
 
 fn decimals(value: Option<f64>, places: usize) -> String {
     value.map_or(String::new(), |value| format!("{value:.places$}"))
@@ -29,8 +24,7 @@ pub fn rates(results: &Results, cases: &[Case]) -> String {
             format!("{:.0}%", 100.0 * median.generator_idle_share),
         ]
     };
-    let head =
-        ["Workload", "Subject", "Messages/s", "Spread", "Relative", "CPU µs a message", "Generator idle"];
+    let head = ["Workload", "Subject", "Deliveries/s", "Spread", "Relative", "CPU µs each", "Generator idle"];
     table(head, 2, cases.iter().flat_map(|&case| results.of(case)).map(row))
 }
 
@@ -66,28 +60,6 @@ pub fn frames(results: &Results) -> String {
         [workload.clone(), workers.to_string(), thousands(*nanoseconds), thousands(*messages_per_second)]
     });
     table(["Workload", "Workers", "ns a message", "Messages/s of worker time"], 1, rows)
-}
-
-pub fn projection(results: &Results) -> String {
-    let row = |case: Case| {
-        let own = results.frames.iter().find(|row| row.workers == 1 && row.workload == case.to_string())?;
-        let veth = &results.find(case, SubjectName::Xdp)?.median;
-        let (sent, received) = (veth.frames_sent_per_second?, veth.frames_received_per_second?);
-        let frames = (sent + received) / veth.messages_per_second;
-        let bits = f64::max(
-            veth.bits_sent_per_second? + sent * WIRE_OVERHEAD_BITS,
-            veth.bits_received_per_second? + received * WIRE_OVERHEAD_BITS,
-        ) / veth.messages_per_second;
-        let nanoseconds = own.nanoseconds + frames * DRIVER_NANOSECONDS;
-        Some([
-            case.to_string(),
-            format!("{:.0} + {frames:.2} × {DRIVER_NANOSECONDS} = {nanoseconds:.0}", own.nanoseconds),
-            format!("{:.1} million", 1e3 / nanoseconds),
-            format!("{bits:.0} / {nanoseconds:.0} = {:.1}", bits / nanoseconds),
-        ])
-    };
-    let head = ["Workload", "ns a message", "Projected messages/s a core", "Projected Gbit/s each way"];
-    table(head, 1, [Case::Chatty, Case::Windowed, Case::Bulk].into_iter().filter_map(row))
 }
 
 /// Lists the warnings of all rows.

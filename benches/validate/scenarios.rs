@@ -24,8 +24,8 @@ const MATIP: &str = env!("CARGO_BIN_EXE_matip-under-bench");
 /// Closed loops with sizes and sessions that the calibration does not have. The first also has another window and
 /// fan-out. In the second each message travels alone, which is what the planner sizes the cores for.
 const CPU_BOUND: [Workload; 2] = [
-    Workload { sessions: 192, window: 4, message_bytes: 600, fan_out: 2, routes: 192, rate: None },
-    Workload { sessions: 256, window: 1, message_bytes: 500, fan_out: 1, routes: 256, rate: None },
+    Workload { message_bytes: 600, fan_out: 2, ..Workload::uniform(192, 4) },
+    Workload { message_bytes: 500, ..Workload::uniform(256, 1) },
 ];
 /// Each profile's event is over, and its backlog gone, well within this.
 const PLAY: Duration = Duration::from_secs(5);

@@ -140,6 +140,13 @@ fn wrong_usage_names_the_cause() {
         ("--loopback --routes 5", "each of the 256 sessions needs one"),
         ("--loopback --rate NaN", "--rate must be"),
         ("--loopback --subjects xdp", "AF_XDP needs"),
+        ("--loopback --workload hub --size 200", "--size cannot be used with --workload hub"),
+        ("--loopback --workload hub --fan-out 3", "--fan-out cannot be used with --workload hub"),
+        ("--loopback --workload hub --sessions 8", "--sessions cannot be used with --workload hub"),
+        ("--loopback --workload hub --durability memory", "always has the journal"),
+        ("--loopback --workload hub --sweep window=1,2", "only the rate can be varied"),
+        ("--loopback --tls --transport udp", "--tls needs --transport tcp"),
+        ("--target 127.0.0.1:1 --tls", "cannot be used with"),
         ("--target 127.0.0.1:1 --reflect", "AF_XDP needs"),
         ("--target 127.0.0.1:1 --offloads", "cannot be used with"),
     ] {
@@ -157,6 +164,37 @@ fn the_real_switch_passes_on_loopback() {
     assert_verified(&both[0], "kernel", 3);
     assert_verified(&both[1], "kernel-sync", 3);
     assert_eq!((&both[0]["acknowledged"], &both[1]["acknowledged"]), (&false.into(), &true.into()));
+}
+
+/// Runs on loopback, and with both backends on the bed if there is one.
+fn on_each_backend(options: &str) -> Vec<Value> {
+    let places = ["--loopback"].into_iter().chain(privileged::bed(BedOptions::default()).map(|_| ""));
+    let run =
+        |place| results(&bench(Command::new(MATIP), &format!("{BRIEFLY} --repeats 1 {place} {options}")));
+    places.flat_map(run).collect()
+}
+
+#[test]
+fn the_hub_workload_has_batap_and_the_journal_and_every_delivery_is_verified() {
+    for options in ["--workload hub", "--workload hub --tls --threads 2 --rate 2000"] {
+        for (result, subject) in
+            on_each_backend(options).iter().zip(["kernel-sync", "xdp-sync", "kernel-sync"])
+        {
+            assert_eq!((&result["workload"], &result["subject"]), (&"hub".into(), &subject.into()));
+            assert_eq!((&result["acknowledged"], &result["stale"]), (&true.into(), &0.into()));
+            let (sent, verified) = (number(&result["sent"]), number(&result["verified"]));
+            assert!(sent > 0.0 && (2.0..4.0).contains(&(verified / sent)), "{result}");
+        }
+    }
+}
+
+#[test]
+fn tls_carries_messages_of_several_records() {
+    let all = on_each_backend("--tls --sessions 4 --window 3 --fan-out 3 --size 40000");
+    for (result, subject) in all.iter().zip(["kernel", "xdp", "kernel"]) {
+        assert_verified(result, subject, 3);
+        assert_eq!(result["tls"], true);
+    }
 }
 
 #[test]

@@ -18,14 +18,15 @@ pub struct Options {
     /// Print the results as one JSON array
     #[arg(long)]
     json: bool,
-    /// Run only these of chatty, windowed, bulk, stored, replicated, crowd, offloads, sockets, latency, instructions, and wan or
-    /// single rows of it, such as out-40ms-2% and fairness; changes no file
+    /// Run only these of hub, chatty, windowed, bulk, stored, replicated, crowd, offloads, sockets, latency, grid,
+    /// instructions and wan, or single rows of the last two, such as instructions-stored and out-40ms-2%; changes no file
     #[arg(long, value_name = "WORKLOADS")]
     only: Vec<String>,
-    /// Run only these of xdp, kernel, xdp-batap, xdp-sync, xdp-cluster, nats, jetstream, jetstream-cluster and reflector; changes no file
+    /// Run only these of xdp, kernel, xdp-batap, xdp-sync, kernel-sync, xdp-cluster, nats, jetstream, jetstream-cluster and
+    /// reflector; changes no file
     #[arg(long, value_name = "SUBJECTS")]
     subjects: Vec<String>,
-    /// Keep callgrind's profile of the `instructions` workload in this file
+    /// Keep callgrind's profiles: that of the chatty worker in FILE, and the others in FILE.ROW.THREAD
     #[arg(long, value_name = "FILE")]
     profile: Option<PathBuf>,
     /// Run at most this many test beds of the `wan` workload side by side

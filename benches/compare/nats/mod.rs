@@ -1,6 +1,7 @@
 //! nats-server as a subject, with and without JetStream.
 
 mod protocol;
+mod subjects;
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
@@ -20,6 +21,7 @@ use matip_lab::bench::{RunConfig, Subject};
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 
 use self::protocol::{CONNECT, Client};
+use self::subjects::SessionSubjects;
 
 /// Makes Go collect garbage an eighth as often as by default. That costs memory, which is not compared.
 const GOGC: &str = "800";
@@ -94,7 +96,7 @@ impl Nats {
         Ok(RunningServer {
             child: spawn_on(&cores, &mut command).context("cannot run nats-server")?,
             address,
-            message_bytes: config.workload.message_bytes,
+            sessions: subjects::assign(&config.workload),
             window: (self.replicas > 0).then_some(config.workload.window),
         })
     }
@@ -114,7 +116,7 @@ fn spawn_on(cores: &[usize], command: &mut Command) -> Result<Child> {
 struct RunningServer {
     child: Child,
     address: SocketAddr,
-    message_bytes: usize,
+    sessions: Vec<SessionSubjects>,
     /// The window of unacknowledged messages. None without JetStream.
     window: Option<u32>,
 }
@@ -136,7 +138,7 @@ impl RunningServer {
     }
 }
 
-/// Creates a stream that captures every session's subject. Receivers subscribe directly, which spares the server a
+/// Creates a stream that captures every message's subject. Receivers subscribe directly, which spares the server a
 /// consumer. Returns the number of the stream's leader, where publishing is fastest.
 fn create_stream(mut connection: &TcpStream, replicas: u16, timeout: Duration) -> Result<usize> {
     let stream = format!(r#"{{"name":"B","subjects":["m.*"],"storage":"file","num_replicas":{replicas}}}"#);
@@ -163,7 +165,11 @@ impl Server for RunningServer {
     }
 
     fn protocol(&self, session: u32) -> Box<dyn Protocol> {
-        Box::new(Client::new(session, self.message_bytes, self.window))
+        Box::new(Client::new(session, &self.sessions[session as usize], self.window))
+    }
+
+    fn writes_envelopes(&self) -> bool {
+        false
     }
 
     fn pid(&self) -> Option<u32> {

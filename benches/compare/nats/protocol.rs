@@ -1,8 +1,10 @@
-//! As much of the NATS client protocol as the generator needs. Session `i` subscribes to `m.i` and publishes to
-//! its partner's subject. With JetStream it asks for acknowledgements on `r.i`.
+//! As much of the NATS client protocol as the generator needs. With JetStream, session `i` asks for
+//! acknowledgements on `r.i`.
 
 use anyhow::{Context, Result, bail, ensure};
 use matip_lab::bench::protocol::{Protocol, ProtocolEvent};
+
+use super::subjects::SessionSubjects;
 
 /// Without headers, checks or `+OK`, the server has the least to do.
 pub const CONNECT: &str = "CONNECT {\"verbose\":false,\"pedantic\":false}\r\n";
@@ -11,20 +13,25 @@ const LINE_BYTES: usize = 4096;
 const PAYLOAD_BYTES: usize = 1 << 20;
 
 pub struct Client {
-    session: u32,
-    /// The PUB line that precedes each message.
-    publish: Vec<u8>,
+    /// The SUB lines.
+    subscribe: String,
+    /// The PUB line that precedes each message, and the index of the next.
+    publish: Vec<String>,
+    next: usize,
     /// With JetStream, the most messages that may be unacknowledged.
     window: Option<u32>,
     unacknowledged: u32,
 }
 
 impl Client {
-    /// Every message is `message_bytes` long.
-    pub fn new(session: u32, message_bytes: usize, window: Option<u32>) -> Client {
-        let reply = window.map_or(String::new(), |_| format!(" r.{session}"));
-        let publish = format!("PUB m.{}{reply} {message_bytes}\r\n", session ^ 1).into_bytes();
-        Client { session, publish, window, unacknowledged: 0 }
+    pub fn new(session: u32, subjects: &SessionSubjects, window: Option<u32>) -> Client {
+        let reply = window.map(|_| format!("r.{session}"));
+        let subscriptions = subjects.subscribed.iter().chain(&reply).zip(1..);
+        let subscribe = subscriptions.map(|(subject, id)| format!("SUB {subject} {id}\r\n")).collect();
+        let reply = reply.map_or(String::new(), |reply| format!(" {reply}"));
+        let publish =
+            subjects.published.iter().map(|(subject, size)| format!("PUB {subject}{reply} {size}\r\n"));
+        Client { subscribe, publish: publish.collect(), next: 0, window, unacknowledged: 0 }
     }
 
     fn acknowledge(&mut self, answer: &[u8]) -> Result<ProtocolEvent<'static>> {
@@ -37,20 +44,17 @@ impl Client {
     }
 }
 
-/// Parses the subscription and the payload's size from `subject subscription [reply] size`.
-fn delivery(fields: &[u8]) -> Option<(&[u8], usize)> {
-    let mut fields = fields.split(|&byte| byte == b' ');
-    let (subscription, size) = (fields.nth(1)?, fields.next_back()?);
-    let size = str::from_utf8(size).ok()?.parse().ok()?;
-    (size <= PAYLOAD_BYTES).then_some((subscription, size))
+/// Parses the payload's size from `subject subscription [reply] size`.
+fn payload_size(fields: &[u8]) -> Option<usize> {
+    let (rest, digits) = fields.split_at(fields.iter().rposition(|&byte| byte == b' ')?);
+    let size = str::from_utf8(&digits[1..]).ok()?.parse().ok()?;
+    (rest.iter().rev().any(|&byte| byte == b' ') && size <= PAYLOAD_BYTES).then_some(size)
 }
 
 impl Protocol for Client {
     fn open(&mut self, out: &mut Vec<u8>) {
-        let session = self.session;
-        let answers = self.window.map_or(String::new(), |_| format!("SUB r.{session} 2\r\n"));
         // The PONG shows that the subscriptions are in place.
-        out.extend(format!("{CONNECT}SUB m.{session} 1\r\n{answers}PING\r\n").bytes());
+        out.extend(format!("{CONNECT}{}PING\r\n", self.subscribe).bytes());
     }
 
     fn read<'a>(&mut self, input: &'a [u8], out: &mut Vec<u8>) -> Result<Option<(ProtocolEvent<'a>, usize)>> {
@@ -70,12 +74,12 @@ impl Protocol for Client {
             }
             return Ok(Some((ProtocolEvent::Nothing, line.len())));
         };
-        let (subscription, size) = delivery(fields).with_context(unexpected)?;
+        let size = payload_size(fields).with_context(unexpected)?;
         let Some(body) = rest.get(..size + 2) else { return Ok(None) };
         let payload = body.strip_suffix(b"\r\n").context("nats-server sent a payload of another size")?;
-        let event = match subscription {
-            b"1" => ProtocolEvent::Message(payload),
-            b"2" => self.acknowledge(payload)?,
+        let event = match fields[0] {
+            b'm' => ProtocolEvent::Message(payload),
+            b'r' => self.acknowledge(payload)?,
             _ => bail!(unexpected()),
         };
         Ok(Some((event, line.len() + body.len())))
@@ -86,7 +90,8 @@ impl Protocol for Client {
     }
 
     fn send(&mut self, message: &[u8], out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.publish);
+        out.extend_from_slice(self.publish[self.next].as_bytes());
+        self.next = if self.next + 1 == self.publish.len() { 0 } else { self.next + 1 };
         out.extend_from_slice(message);
         out.extend_from_slice(b"\r\n");
         self.unacknowledged += u32::from(self.acknowledges());

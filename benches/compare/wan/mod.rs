@@ -17,6 +17,7 @@ use serde_json::{Value, json};
 
 use self::rows::{BATCHES, WanRow};
 use crate::cases::{MATIP, SubjectName};
+use crate::verdict::Estimate;
 
 /// The name that selects all rows.
 pub const NAME: &str = "wan";
@@ -109,6 +110,8 @@ pub fn pairs(all: &[WanSeries]) -> impl Iterator<Item = [&WanSeries; 2]> {
 }
 
 /// The median rate of the first series, as a part of the second's.
-pub fn ratio([ours, theirs]: [&WanSeries; 2]) -> f64 {
-    ours.median().messages_per_second / theirs.median().messages_per_second
+pub fn ratio([ours, theirs]: [&WanSeries; 2]) -> Estimate {
+    let rates =
+        |series: &WanSeries| Vec::from_iter(series.trials.iter().map(|trial| trial.messages_per_second));
+    Estimate::ratio(&rates(ours), &rates(theirs))
 }

@@ -27,7 +27,7 @@ pub fn rates(all: &[WanSeries]) -> String {
             xdp_spread,
             kernel,
             kernel_spread,
-            format!("{:.2}", super::ratio(pair)),
+            format!("{:.2}", super::ratio(pair).value),
         ]
     };
     let head = ["Workload", "xdp, messages/s", "Spread", "kernel, messages/s", "Spread", "xdp / kernel"];

@@ -1,5 +1,6 @@
 //! `matip bench`: measures this switch on the test bed, or any switch on another host.
 
+mod given;
 mod job;
 mod profile;
 
@@ -28,12 +29,16 @@ use matip_lab::report::{self, ReportFiles, Results, terminal};
 use serde::Serialize;
 use tracing::{info, warn};
 
+use self::given::GivenOptions;
 use self::profile::ProfileArgs;
 use super::print;
 use super::session::{parse_timeout, resolve};
 
 #[derive(clap::Args)]
 pub struct Args {
+    // This comes first, since clap removes each option from its matches as it fills a field.
+    #[command(flatten)]
+    given: GivenOptions,
     /// Print the results as JSON
     #[arg(long)]
     json: bool,
@@ -57,7 +62,7 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct TrafficArgs {
-    /// A preset for the sessions and the window
+    /// The kind of traffic
     #[arg(long, value_name = "NAME", default_value = "chatty")]
     workload: Preset,
     /// Sessions, each a link of its own
@@ -81,6 +86,9 @@ struct TrafficArgs {
     /// The sessions' transport; over UDP, a datagram that is lost or out of order fails the run
     #[arg(long, value_name = "KIND", default_value = "tcp", conflicts_with = "reflect")]
     transport: Transport,
+    /// Use TLS, with a throw-away certificate for a switch on this host
+    #[arg(long, conflicts_with_all = ["reflect", "target", "listen"])]
+    tls: bool,
     /// Whether the switch keeps a journal
     #[arg(long, value_name = "KIND", default_value = "memory")]
     durability: Durability,
@@ -127,7 +135,7 @@ struct MethodArgs {
 #[derive(clap::Args)]
 #[group(conflicts_with_all = ["target", "listen"])]
 struct LocalArgs {
-    /// The setups of the switch to compare [default: xdp,kernel; for a profile, xdp-sync]
+    /// The setups of the switch to compare [default: xdp,kernel; for hub, both with -sync; for a profile, xdp-sync]
     #[arg(long, value_name = "LIST", value_delimiter = ',')]
     subjects: Vec<SubjectName>,
     /// Workers of the switch, on the last CPUs
@@ -280,6 +288,7 @@ impl Args {
         let Args { method, local, .. } = self;
         let has_interface =
             matches!(location, Location::Bed { .. } | Location::Remote { interface: Some(_), .. });
+        self.traffic.check(&self.given)?;
         let lacks_interface = self.wants_xdp() && !has_interface;
         ensure!(!lacks_interface, "AF_XDP needs the test bed, or --target with --interface");
         if let Location::Remote { target, sources, .. } = &location {
@@ -297,6 +306,7 @@ impl Args {
         let config = RunConfig {
             location,
             transport: self.traffic.transport,
+            tls: self.traffic.tls,
             generator: method.generator.unwrap_or(default_generator),
             generator_cores,
             server_cores,
@@ -337,7 +347,7 @@ impl Args {
 
     fn subjects(&self, config: &RunConfig) -> Result<Vec<Box<dyn Subject>>> {
         if matches!(config.location, Location::Remote { .. }) && !self.method.reflect {
-            return Ok(vec![Box::new(RemoteSwitch { batap: self.traffic.batap })]);
+            return Ok(vec![Box::new(RemoteSwitch { batap: self.traffic.settings(SubjectName::Xdp).batap })]);
         }
         let switches = self.switches(config)?.into_iter().map(|switch| Box::new(switch) as _);
         Ok(switches.chain(self.method.reflect.then(|| Box::new(Reflector) as _)).collect())
@@ -362,8 +372,28 @@ impl Args {
 }
 
 impl TrafficArgs {
+    fn check(&self, given: &GivenOptions) -> Result<()> {
+        if self.workload == Preset::Hub {
+            for option in ["sessions", "window", "size", "fan_out", "routes"] {
+                let name = option.replace('_', "-");
+                ensure!(
+                    !given.has(option),
+                    "--{name} cannot be used with --workload hub, whose traffic is fixed"
+                );
+            }
+            ensure!(
+                self.durability == Durability::Sync || !given.has("durability"),
+                "--durability memory cannot be used with --workload hub, which always has the journal"
+            );
+        }
+        Ok(())
+    }
+
     fn workload(&self, rate: Option<f64>) -> Workload {
-        let preset = Workload::from(self.workload);
+        let preset = Workload { rate, ..self.workload.into() };
+        if preset.hub {
+            return preset;
+        }
         let sessions = self.sessions.unwrap_or(preset.sessions);
         Workload {
             sessions,
@@ -371,12 +401,13 @@ impl TrafficArgs {
             message_bytes: self.size,
             fan_out: self.fan_out,
             routes: self.routes.unwrap_or(sessions),
-            rate,
+            ..preset
         }
     }
 
     fn settings(&self, name: SubjectName) -> SwitchSettings {
-        let stored = matches!(name, SubjectName::XdpSync | SubjectName::KernelSync);
+        let stored =
+            self.workload == Preset::Hub || matches!(name, SubjectName::XdpSync | SubjectName::KernelSync);
         let sync = stored || self.durability == Durability::Sync;
         SwitchSettings { backend: name.backend(), batap: stored || self.batap, sync }
     }

@@ -13,8 +13,8 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(30);
 pub struct ProfileArgs {
     /// Play a day of this traffic, with BATAP and the journal: regional, hub, disruption, or a file
     #[arg(long, value_name = "NAME|FILE", conflicts_with_all = [
-        "workload", "sessions", "window", "size", "fan_out", "routes", "transport", "durability", "rate", "reflect",
-        "warm_up", "repeats", "threads", "target", "listen",
+        "workload", "sessions", "window", "size", "fan_out", "routes", "transport", "tls", "durability", "rate",
+        "reflect", "warm_up", "repeats", "threads", "target", "listen",
     ])]
     pub profile: Option<String>,
     /// Where in the day to start

@@ -43,9 +43,11 @@ pub struct MessageCounts {
     pub sent: u64,
     /// Messages that the server has acknowledged.
     pub accepted: u64,
-    /// A message counts once for each addressee in `copies_sent` and `delivered`.
+    /// A message counts once for each of its receivers in `copies_sent` and `delivered`.
     pub copies_sent: u64,
     pub delivered: u64,
+    /// The sizes of the delivered messages, as they were sent.
+    pub delivered_bytes: u64,
     pub rewritten: u64,
     pub stale: u64,
     pub marked_duplicates: u64,
@@ -156,7 +158,7 @@ pub struct CpuTime {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Trial {
-    /// Verified deliveries. A message counts once for each addressee.
+    /// Verified deliveries. A message counts once for each link that gets it.
     pub messages_per_second: f64,
     /// The target rate of an open loop.
     pub offered_per_second: Option<f64>,
@@ -224,7 +226,7 @@ impl Trial {
                 true => rate(&|reading| Some(reading.counts.accepted)),
                 false => sampled(|usage| Some(usage.accepted? as f64)),
             },
-            message_bits_per_second: delivered * 8.0 * config.workload.message_bytes as f64,
+            message_bits_per_second: rate(&|reading| Some(8 * reading.counts.delivered_bytes)).unwrap_or(0.0),
             frames_sent_per_second: frames(|frames| frames.sent),
             frames_received_per_second: frames(|frames| frames.received),
             bits_sent_per_second: frames(|frames| 8 * frames.bytes_sent),
@@ -247,6 +249,10 @@ impl Trial {
             generator: TrialHost { ring_drops, ..generator },
             server,
         }
+    }
+
+    pub fn deliveries_per_message(&self) -> f64 {
+        if self.sent == 0 { 1.0 } else { self.verified as f64 / self.sent as f64 }
     }
 }
 

@@ -5,13 +5,16 @@ use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Error, Result, anyhow, ensure};
 use matip_common::limits::TCP_LINGER;
-use matip_common::time::Time;
-use matip_net::{Backend, ReadStatus, Signal, StreamId};
+use matip_common::time::{Clock, Time};
+use matip_net::{Backend, ReadStatus, Reader, Signal, StreamId};
+use matip_tls::{RecordBuffers, TlsPeer, TlsStream};
 
 use super::figures::{self, MessageCounts};
 use super::protocol::{Protocol, ProtocolEvent};
+use super::session::{Connection, Conversation, GeneratorSession};
+use super::site::TrialSite;
 use super::threads::{GeneratorThread, Phases};
 
 /// The most sessions that may be opening at once, which fits any server's listen backlog.
@@ -26,6 +29,13 @@ pub struct Endpoints {
     /// Source addresses, used round-robin. If there are none, the kernel chooses.
     pub sources: Vec<IpAddr>,
     pub target: SocketAddr,
+    pub tls: Option<TlsPeer>,
+}
+
+impl Endpoints {
+    pub fn new(site: &TrialSite, target: SocketAddr) -> Endpoints {
+        Endpoints { sources: site.sources.clone(), target, tls: site.tls.clone() }
+    }
 }
 
 /// Decides what the sessions send and when, and accounts for what they receive. A session is named by its index.
@@ -59,17 +69,7 @@ pub struct Generator<'a, A: Accounting> {
     signals: Vec<Signal>,
     /// The output of the session being written. One buffer for all sessions stays in the cache.
     out: Vec<u8>,
-}
-
-struct GeneratorSession<P: ?Sized> {
-    protocol: Box<P>,
-    stream: StreamId,
-    /// `stream` is valid only while this is true.
-    connected: bool,
-    /// The start of a packet whose rest has not arrived.
-    partial: Vec<u8>,
-    /// Protocol replies, and output that the backend has not taken yet.
-    unsent: Vec<u8>,
+    tls_buffers: RecordBuffers,
 }
 
 /// The sessions that may have something to write.
@@ -114,12 +114,13 @@ impl<'a, A: Accounting> Generator<'a, A> {
             by_stream: Vec::new(),
             signals: Vec::new(),
             out: Vec::new(),
+            tls_buffers: RecordBuffers::default(),
         }
     }
 
     /// Whether the protocol acknowledges messages.
     pub fn acknowledges(&self) -> bool {
-        self.sessions[0].protocol.acknowledges()
+        self.sessions[0].conversation.protocol.acknowledges()
     }
 
     fn unacknowledged(&self) -> u64 {
@@ -180,48 +181,28 @@ impl<'a, A: Accounting> Generator<'a, A> {
     }
 
     pub fn dial(&mut self, index: usize) -> Result<()> {
-        let Endpoints { sources, target } = self.endpoints;
+        let Endpoints { sources, target, tls } = self.endpoints;
         let source = sources.get(index % sources.len().max(1)).copied();
         let stream = self.backend.dial(source, *target).with_context(|| {
             format!("session {} cannot dial {target}; many sessions need several sources", self.first + index)
         })?;
         self.by_stream.resize(self.by_stream.len().max(stream.0 + 1), 0);
         self.by_stream[stream.0] = index;
-        (self.sessions[index].stream, self.sessions[index].connected) = (stream, true);
+        let tls = tls.as_ref().map(TlsStream::connect).transpose()?.map(Box::new);
+        self.sessions[index].connection = Some(Connection { stream, tls });
         Ok(())
     }
 
     /// Resets a session's connection. Nothing may be written to the session until it is dialled again.
     pub fn cut(&mut self, index: usize, fresh: Box<A::Protocol>) {
         let session = std::mem::replace(&mut self.sessions[index], GeneratorSession::new(fresh));
-        self.backend.close(session.stream, true);
+        session.connection.into_iter().for_each(|connection| self.backend.close(connection.stream, true));
     }
 
     pub fn turn(&mut self) -> Result<()> {
-        let mut now = self.thread.now;
-        let traffic = self.backend.poll(now, &mut self.signals);
-        if traffic {
-            // The input may have arrived after the turn began, and latency must not be understated.
-            now = self.thread.group.clock.now();
-        }
-        for at in 0..self.signals.len() {
-            match self.signals[at] {
-                Signal::Readable(stream) => {
-                    let index = self.by_stream[stream.0];
-                    self.read(index, now).with_context(|| format!("session {}", self.first + index))?;
-                }
-                Signal::Connected { stream, .. } => {
-                    let session = &mut self.sessions[self.by_stream[stream.0]];
-                    session.protocol.open(&mut session.unsent);
-                    self.ready.add(self.by_stream[stream.0]);
-                }
-                Signal::Progress(stream) if !self.sessions[self.by_stream[stream.0]].unsent.is_empty() => {
-                    self.ready.add(self.by_stream[stream.0]);
-                }
-                Signal::Progress(_) | Signal::Accepted { .. } => {}
-            }
-        }
-        self.signals.clear();
+        let traffic = self.receive()?;
+        // The input may have arrived after the turn began, and latency must not be understated.
+        let now = if traffic { self.thread.group.clock.now() } else { self.thread.now };
         self.accounting.advance(now, &mut self.ready);
         let ready = self.ready.list.len();
         for at in 0..ready {
@@ -234,43 +215,41 @@ impl<'a, A: Accounting> Generator<'a, A> {
         self.thread.end_turn(traffic || ready > 0, self.accounting.counts().delivered)
     }
 
+    /// Handles all that has arrived. Returns whether there was any traffic.
     #[inline]
-    fn read(&mut self, index: usize, now: Time) -> Result<()> {
-        let Generator { backend, accounting, ready, opened, .. } = self;
-        let session = &mut self.sessions[index];
-        ready.add(index);
-        let mut on_event = |event: ProtocolEvent<'_>| {
-            *opened += usize::from(matches!(event, ProtocolEvent::Opened));
-            accounting
-                .on_event(event, index, now)
-                .map(|unblocked| unblocked.into_iter().for_each(|it| ready.add(it)))
+    fn receive(&mut self) -> Result<bool> {
+        let Generator { thread, backend, accounting, ready, opened, sessions, by_stream, signals, .. } = self;
+        let (clock, tls_buffers) = (&thread.group.clock, &mut self.tls_buffers);
+        let mut input = Input {
+            accounting,
+            ready,
+            opened,
+            sessions,
+            by_stream,
+            tls_buffers,
+            clock,
+            now: None,
+            fault: None,
         };
-        loop {
-            let mut fault = None;
-            let read = backend.read(session.stream, &mut |bytes| {
-                if fault.is_none() {
-                    fault = session.parse(bytes, &mut on_event).err();
-                }
-            });
-            match (fault, read) {
-                (Some(fault), _) => return Err(fault),
-                (None, ReadStatus::More) => {}
-                (None, ReadStatus::Drained) => return Ok(()),
-                (None, ReadStatus::Finished) => bail!("the server hung up"),
-                (None, ReadStatus::Broken(kind)) => return Err(io::Error::from(kind).into()),
-            }
+        let traffic = backend.poll_with(thread.now, signals, &mut input);
+        for signal in signals.drain(..) {
+            input.on_signal(signal, backend.as_mut());
         }
+        input.fault.map_or(Ok(traffic), |(index, error)| {
+            Err(error.context(format!("session {}", self.first + index)))
+        })
     }
 
     #[inline]
     fn write(&mut self, index: usize, now: Time) -> io::Result<()> {
-        let Generator { backend, accounting, out, .. } = self;
-        let GeneratorSession { protocol, stream, unsent, .. } = &mut self.sessions[index];
+        let Generator { backend, accounting, out, tls_buffers, .. } = self;
+        let GeneratorSession { connection, conversation: Conversation { protocol, unsent, .. } } =
+            &mut self.sessions[index];
         out.clear();
         out.append(unsent);
         accounting.write(index, protocol, out, now);
-        if !out.is_empty() {
-            let taken = backend.write(*stream, out)?;
+        if let Some(connection) = connection.as_mut().filter(|it| !out.is_empty() || it.has_output()) {
+            let taken = connection.write(out, backend.as_mut(), tls_buffers)?;
             if taken < out.len() {
                 unsent.extend_from_slice(&out[taken..]);
             } else if taken >= WRITE_BYTES {
@@ -284,15 +263,14 @@ impl<'a, A: Accounting> Generator<'a, A> {
     /// everything has arrived, so that it keeps nothing for the next trial.
     pub fn close(&mut self, reset: bool) -> Option<u64> {
         let ring_drops = figures::ring_drops(&self.backend.counters());
-        for GeneratorSession { protocol, stream, unsent, .. } in
-            self.sessions.iter_mut().filter(|one| one.connected)
-        {
+        for GeneratorSession { connection, conversation } in &mut self.sessions {
+            let Some(mut connection) = connection.take() else { continue };
             if !reset {
-                protocol.close(unsent);
+                conversation.protocol.close(&mut conversation.unsent);
                 // The run has been verified, so it does not matter if the close packet is lost.
-                let _ = self.backend.write(*stream, unsent);
+                let _ = connection.write(&conversation.unsent, self.backend.as_mut(), &mut self.tls_buffers);
             }
-            self.backend.close(*stream, reset);
+            self.backend.close(connection.stream, reset);
         }
         self.backend.flush();
         let until = self.thread.now + TCP_LINGER;
@@ -306,37 +284,66 @@ impl<'a, A: Accounting> Generator<'a, A> {
     }
 }
 
-impl<P: Protocol + ?Sized> GeneratorSession<P> {
-    fn new(protocol: Box<P>) -> Self {
-        GeneratorSession {
-            protocol,
-            stream: StreamId(0),
-            connected: false,
-            partial: Vec::new(),
-            unsent: Vec::new(),
+/// Passes the input of one turn to its sessions, straight from the frames if the backend has any.
+struct Input<'a, A: Accounting> {
+    accounting: &'a mut A,
+    ready: &'a mut ReadySessions,
+    opened: &'a mut usize,
+    sessions: &'a mut [GeneratorSession<A::Protocol>],
+    by_stream: &'a [usize],
+    tls_buffers: &'a mut RecordBuffers,
+    clock: &'a Clock,
+    /// When the first bytes were taken.
+    now: Option<Time>,
+    /// The first error, with its session.
+    fault: Option<(usize, Error)>,
+}
+
+impl<A: Accounting> Input<'_, A> {
+    #[inline]
+    fn on_signal(&mut self, signal: Signal, backend: &mut dyn Backend) {
+        match signal {
+            Signal::Readable(stream) => self.read(stream, backend),
+            Signal::Connected { stream, .. } => {
+                let Conversation { protocol, unsent, .. } =
+                    &mut self.sessions[self.by_stream[stream.0]].conversation;
+                protocol.open(unsent);
+                self.ready.add(self.by_stream[stream.0]);
+            }
+            Signal::Progress(stream) if self.sessions[self.by_stream[stream.0]].has_output() => {
+                self.ready.add(self.by_stream[stream.0]);
+            }
+            Signal::Progress(_) | Signal::Accepted { .. } => {}
         }
     }
 
-    #[inline]
-    fn parse(&mut self, bytes: &[u8], mut emit: impl FnMut(ProtocolEvent<'_>) -> Result<()>) -> Result<()> {
-        let GeneratorSession { protocol, partial, unsent, .. } = self;
-        let joined = !partial.is_empty();
-        if joined {
-            partial.extend_from_slice(bytes);
+    fn read(&mut self, stream: StreamId, backend: &mut dyn Backend) {
+        let error = loop {
+            match backend.read(stream, &mut |bytes| _ = self.take(stream, bytes)) {
+                ReadStatus::More => {}
+                ReadStatus::Drained => return,
+                ReadStatus::Finished => break anyhow!("the server hung up"),
+                ReadStatus::Broken(kind) => break io::Error::from(kind).into(),
+            }
+        };
+        self.fault.get_or_insert((self.by_stream[stream.0], error));
+    }
+}
+
+impl<A: Accounting> Reader for Input<'_, A> {
+    fn take(&mut self, stream: StreamId, bytes: &[u8]) -> bool {
+        let Input { accounting, ready, opened, sessions, by_stream, tls_buffers, clock, now, fault } = self;
+        let (index, now) = (by_stream[stream.0], *now.get_or_insert_with(|| clock.now()));
+        ready.add(index);
+        let on_event = |event: ProtocolEvent<'_>| {
+            **opened += usize::from(matches!(event, ProtocolEvent::Opened));
+            let unblocked = accounting.on_event(event, index, now)?;
+            unblocked.into_iter().for_each(|session| ready.add(session));
+            Ok(())
+        };
+        if let Err(error) = sessions[index].receive(bytes, tls_buffers, on_event) {
+            fault.get_or_insert((index, error));
         }
-        let mut input = if joined { &partial[..] } else { bytes };
-        while !input.is_empty()
-            && let Some((event, length)) = protocol.read(input, unsent)?
-        {
-            emit(event)?;
-            input = &input[length..];
-        }
-        let left = input.len();
-        if joined {
-            partial.drain(..partial.len() - left);
-        } else if left > 0 {
-            partial.extend_from_slice(&bytes[bytes.len() - left..]);
-        }
-        Ok(())
+        true
     }
 }

@@ -1,6 +1,7 @@
 //! Runs one trial of a steady workload against a server: opens the sessions, measures, and verifies every message.
 
 use std::net::SocketAddr;
+use std::ops::Range;
 
 use anyhow::Result;
 use matip_common::time::Time;
@@ -9,10 +10,12 @@ use super::RunConfig;
 use super::figures::{Frames, Reading, ThreadResult, Trial, TrialHost};
 use super::generator::{Endpoints, Generator};
 use super::host::ResourceUsage;
+use super::hub::verifier::HubVerifier;
 use super::protocol::Protocol;
 use super::site::TrialSite;
-use super::steady::SteadyLoad;
+use super::steady::{SteadyLoad, Traffic};
 use super::threads::{GeneratorThread, ThreadGroup};
+use super::verifier::Verifier;
 
 /// A running server, as the generator needs to know it.
 pub trait Server {
@@ -20,6 +23,11 @@ pub trait Server {
 
     /// Creates the generator's end of the session with this number.
     fn protocol(&self, session: u32) -> Box<dyn Protocol>;
+
+    /// Whether it writes each copy's envelope as a MATIP switch does. If not, it passes a message on as it came.
+    fn writes_envelopes(&self) -> bool {
+        true
+    }
 
     /// The server's process ID, if it runs on this host.
     fn pid(&self) -> Option<u32> {
@@ -39,16 +47,31 @@ pub trait Server {
 
 /// Loads `server` once. Fails unless every message arrives once, in order and unchanged.
 pub fn drive(site: &TrialSite, config: &RunConfig, server: &mut dyn Server) -> Result<Trial> {
-    let (workload, threads, tag) = (&config.workload, config.generator_cores.len(), fastrand::u32(..));
-    let endpoints = Endpoints { sources: site.sources.clone(), target: server.address() };
+    let (tag, rewritten) = (fastrand::u32(..), server.writes_envelopes());
+    match config.workload.hub {
+        true => {
+            drive_with(site, config, server, |sessions| HubVerifier::new(sessions, tag as u16, rewritten))
+        }
+        false => drive_with(site, config, server, |sessions| Verifier::new(&config.workload, sessions, tag)),
+    }
+}
+
+fn drive_with<T: Traffic>(
+    site: &TrialSite,
+    config: &RunConfig,
+    server: &mut dyn Server,
+    traffic: impl Fn(&Range<u32>) -> T + Sync,
+) -> Result<Trial> {
+    let (workload, threads) = (&config.workload, config.generator_cores.len());
+    let endpoints = Endpoints::new(site, server.address());
     let (attachment, backends) = site.backends(config, endpoints.target)?;
     let member = |(thread, backend)| {
         let sessions = workload.sessions_of(thread, threads);
         (backend, sessions.clone().map(|session| server.protocol(session)).collect(), sessions)
     };
     let members = backends.into_iter().enumerate().map(member).collect();
-    let work = |thread: GeneratorThread<'_>, (backend, protocols, sessions)| {
-        let load = SteadyLoad::new(workload, &sessions, tag);
+    let work = |thread: GeneratorThread<'_>, (backend, protocols, sessions): (_, _, Range<u32>)| {
+        let load = SteadyLoad::new(workload, sessions.len(), traffic(&sessions));
         run_thread(Generator::new(thread, &endpoints, backend, protocols, load, sessions.start as usize))
     };
     let sample = || Ok(ResourceUsage { accepted: server.accepted()?, ..ResourceUsage::now(server.pid()) });
@@ -57,14 +80,14 @@ pub fn drive(site: &TrialSite, config: &RunConfig, server: &mut dyn Server) -> R
     Ok(Trial::new(config, results, usage, generator, server.describe()?))
 }
 
-fn run_thread(mut generator: Generator<'_, SteadyLoad>) -> Result<ThreadResult> {
+fn run_thread<T: Traffic>(mut generator: Generator<'_, SteadyLoad<T>>) -> Result<ThreadResult> {
     let readings = measure(&mut generator);
     let (ring_drops, acknowledged) = (generator.close(readings.is_err()), generator.acknowledges());
-    let SteadyLoad { verifier, latencies, .. } = generator.accounting;
-    Ok(ThreadResult { readings: readings?, acknowledged, counts: verifier.counts, latencies, ring_drops })
+    let SteadyLoad { traffic, latencies, .. } = generator.accounting;
+    Ok(ThreadResult { readings: readings?, acknowledged, counts: *traffic.counts(), latencies, ring_drops })
 }
 
-fn measure(generator: &mut Generator<'_, SteadyLoad>) -> Result<[Reading; 2]> {
+fn measure<T: Traffic>(generator: &mut Generator<'_, SteadyLoad<T>>) -> Result<[Reading; 2]> {
     let phases = generator.open()?;
     generator.accounting.start_sending(phases.start);
     generator.ready.add_all();
@@ -77,7 +100,7 @@ fn measure(generator: &mut Generator<'_, SteadyLoad>) -> Result<[Reading; 2]> {
     generator.drain(|_| Ok(())).map(|()| [first, last])
 }
 
-fn run_until(generator: &mut Generator<'_, SteadyLoad>, end: Time) -> Result<Reading> {
+fn run_until<T: Traffic>(generator: &mut Generator<'_, SteadyLoad<T>>, end: Time) -> Result<Reading> {
     while generator.thread.now < end {
         generator.turn()?;
     }
@@ -91,5 +114,5 @@ fn run_until(generator: &mut Generator<'_, SteadyLoad>, end: Time) -> Result<Rea
         })
     };
     let GeneratorThread { now: at, idle, .. } = generator.thread;
-    Ok(Reading { at, idle, counts: generator.accounting.verifier.counts, frames: frames() })
+    Ok(Reading { at, idle, counts: *generator.accounting.traffic.counts(), frames: frames() })
 }

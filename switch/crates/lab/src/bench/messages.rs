@@ -1,4 +1,4 @@
-//! Builds the messages of a steady workload. A message is a template patched with its sender and sequence number, so
+//! Builds the messages of a uniform workload. A message is a template patched with its sender and sequence number, so
 //! the receiver can build it again and compare every byte.
 
 use matip_wire::envelope::{self, Envelope};

@@ -4,6 +4,7 @@
 //! implement [`Subject`], [`load::Server`] and [`protocol::Protocol`].
 
 pub mod callgrind;
+mod certificate;
 pub mod figures;
 mod generator;
 pub mod host;
@@ -15,6 +16,7 @@ pub mod play;
 pub mod protocol;
 pub mod reflect;
 mod search;
+mod session;
 pub mod site;
 mod steady;
 pub mod summary;
@@ -55,6 +57,8 @@ pub struct RunConfig {
     pub workload: Workload,
     pub location: Location,
     pub transport: Transport,
+    /// Whether the sessions use TLS, which only a switch that the trial starts can serve.
+    pub tls: bool,
     pub generator: SocketKind,
     /// One generator thread is pinned to each of these cores.
     pub generator_cores: Vec<usize>,
@@ -81,6 +85,7 @@ impl RunConfig {
             workload,
             location: Location::Bed { offloads: false },
             transport: Transport::Tcp,
+            tls: false,
             generator: SocketKind::Xdp,
             generator_cores: cores[..1].to_vec(),
             server_cores: cores[cores.len() - 1..].to_vec(),
@@ -98,6 +103,7 @@ impl RunConfig {
     /// Any error is a usage error.
     pub fn check(&self) -> Result<()> {
         self.workload.check(self.generator_cores.len())?;
+        ensure!(self.transport == Transport::Tcp || !self.tls, "--tls needs --transport tcp");
         let longest = matip_common::limits::UDP_PACKET_BYTES - 64;
         ensure!(
             self.transport == Transport::Tcp || self.workload.message_bytes <= longest,
@@ -174,7 +180,6 @@ fn highest_rate(subject: &dyn Subject, config: &RunConfig, bound: Duration) -> R
     let guess = trial(subject, &config.at_rate(None), "closed loop")?.sent_per_second;
     search::highest(guess, |rate| {
         let trial = trial(subject, &config.at_rate(Some(rate)), &format!("trying {}", thousands(rate)))?;
-        Ok(summary::kept_up(&trial, &config.workload)
-            && trial.latency_microseconds.p99 <= bound.as_secs_f64() * 1e6)
+        Ok(summary::kept_up(&trial) && trial.latency_microseconds.p99 <= bound.as_secs_f64() * 1e6)
     })
 }

@@ -2,7 +2,7 @@
 
 use matip_common::time::Time;
 
-use super::verifier::Verifier;
+use super::steady::Traffic;
 use super::workload::Workload;
 
 pub enum Pacing {
@@ -22,7 +22,7 @@ impl Pacing {
     /// `senders` is the number of the workload's sessions that this thread has.
     pub fn new(workload: &Workload, senders: usize) -> Pacing {
         let Some(rate) = workload.rate else {
-            let ring = workload.window.next_power_of_two() as usize;
+            let ring = workload.max_lead().next_power_of_two() as usize;
             let departures = vec![Time(0); senders * ring];
             return Pacing::Closed { window: workload.window.into(), departures, ring };
         };
@@ -51,9 +51,9 @@ impl Pacing {
 
     /// How many messages `sender` may have sent by now.
     #[inline]
-    pub fn allowance(&self, sender: usize, verifier: &Verifier) -> u64 {
+    pub fn allowance(&self, sender: usize, traffic: &impl Traffic) -> u64 {
         match *self {
-            Pacing::Closed { window, .. } => verifier.completed(sender) + window,
+            Pacing::Closed { window, .. } => traffic.allowance(sender, window),
             Pacing::Open { senders, due, .. } => (due + senders - 1 - sender as u64) / senders,
         }
     }

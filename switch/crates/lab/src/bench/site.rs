@@ -14,10 +14,11 @@ use matip_net::xdp::program::SteeringRules;
 use matip_net::xdp::udp_queue::UdpQueue;
 use matip_net::xdp::uplink::Uplink;
 use matip_net::{Backend, netlink};
+use matip_tls::TlsPeer;
 use matip_wire::matip;
 use tempfile::TempDir;
 
-use super::RunConfig;
+use super::{RunConfig, certificate};
 use crate::bed::{self, Bed, Side};
 
 /// How many frames the generator reads before it answers. With more, it and the switch would alternate, not overlap.
@@ -53,6 +54,8 @@ pub struct TrialSite {
     /// The generator's addresses.
     pub sources: Vec<IpAddr>,
     pub transport: Transport,
+    /// With TLS, the identity that the server must prove. Its certificate is in the folder.
+    pub tls: Option<TlsPeer>,
     interface: Option<String>,
     bed: Option<Bed>,
     folder: Option<TempDir>,
@@ -78,7 +81,12 @@ impl TrialSite {
         };
         let is_local = !matches!(config.location, Location::Remote { .. });
         let folder = is_local.then(|| scratch_folder(config)).transpose()?;
-        Ok(TrialSite { server, sources, transport: config.transport, interface, bed, folder })
+        let mut site =
+            TrialSite { server, sources, transport: config.transport, tls: None, interface, bed, folder };
+        if config.tls {
+            site.tls = Some(certificate::issue(site.folder()?)?);
+        }
+        Ok(site)
     }
 
     /// The server's side of the bed, if there is one.
@@ -178,8 +186,8 @@ pub(super) fn xdp_options(config: &RunConfig) -> XdpOptions {
 
 /// The default ring size, unless more frames can be in flight. Small writes may leave frames half empty.
 pub(super) fn ring_size(workload: &super::Workload) -> u32 {
-    let copies = workload.window * workload.fan_out;
-    let frames = workload.sessions.saturating_mul((copies * workload.message_bytes as u32).div_ceil(700));
+    let bytes = workload.link_window() * workload.message_bytes as u32;
+    let frames = workload.sessions.saturating_mul(bytes.div_ceil(700));
     let usual = XdpOptions::default().rings.ring_size;
     frames.min(matip_common::limits::MAX_RING_SIZE).next_power_of_two().max(usual)
 }

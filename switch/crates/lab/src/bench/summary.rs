@@ -19,6 +19,8 @@ pub struct RunSummary {
     pub subject: String,
     pub traffic: Workload,
     pub transport: Transport,
+    #[serde(default)]
+    pub tls: bool,
     /// The number of workers, if the server runs on this host.
     pub workers: usize,
     /// The repeat with the median rate. Each latency percentile is its own median over the repeats, and `max` the
@@ -40,8 +42,8 @@ pub fn median<T>(items: impl Iterator<Item = T>, key: impl Fn(&T) -> f64) -> T {
 }
 
 /// Whether the rate of an open loop was reached.
-pub fn kept_up(trial: &Trial, workload: &Workload) -> bool {
-    let copies = f64::from(workload.fan_out);
+pub fn kept_up(trial: &Trial) -> bool {
+    let copies = trial.deliveries_per_message();
     trial.offered_per_second.is_none_or(|rate| trial.messages_per_second >= KEPT_UP * rate * copies)
 }
 
@@ -67,17 +69,18 @@ impl RunSummary {
             subject,
             traffic: config.workload,
             transport: config.transport,
+            tls: config.tls,
             workers: config.server_cores.len(),
             slowest_per_second: rates().fold(f64::INFINITY, f64::min),
             fastest_per_second: rates().fold(0.0, f64::max),
-            warnings: warnings(config, &median, &repeats),
+            warnings: warnings(&median, &repeats),
             median,
             repeats,
         }
     }
 }
 
-fn warnings(config: &RunConfig, median: &Trial, repeats: &[Trial]) -> Vec<String> {
+fn warnings(median: &Trial, repeats: &[Trial]) -> Vec<String> {
     let mut warnings = Vec::new();
     if median.generator_idle_share < MIN_IDLE_SHARE {
         warnings.push(format!(
@@ -85,7 +88,7 @@ fn warnings(config: &RunConfig, median: &Trial, repeats: &[Trial]) -> Vec<String
             100.0 * median.generator_idle_share
         ));
     }
-    if !kept_up(median, &config.workload) {
+    if !kept_up(median) {
         warnings.push("the set rate was not reached, so latency grows with the length of the run".to_owned());
     }
     let drops = |end: Option<&TrialHost>| end.and_then(|end| end.ring_drops).unwrap_or(0);

@@ -10,11 +10,12 @@ use matip_common::limits::MAX_BENCH_WINDOW;
 use matip_config::Transport;
 
 use super::figures::{self, Trial, TrialHost};
+use super::hub::mix;
 use super::load::{self, Server};
 use super::protocol::{self, Matip, Protocol};
 use super::site::{SocketKind, TrialSite};
 use super::workload::Workload;
-use super::{RunConfig, Subject, messages};
+use super::{RunConfig, Subject, certificate, messages};
 use crate::process::SwitchProcess;
 
 #[derive(Clone, Copy, Debug)]
@@ -44,8 +45,12 @@ impl SwitchSettings {
     }
 
     pub fn links(&self, workload: &Workload, site: &TrialSite) -> String {
-        let window = (workload.window * workload.fan_out).min(MAX_BENCH_WINDOW);
-        let link_config = link_config(self.batap.then_some(window));
+        let link_config = link_config(self.batap.then_some(workload.link_window().min(MAX_BENCH_WINDOW)));
+        if workload.hub {
+            let keys: Vec<_> =
+                (0..mix::LINKS).map(|link| format!("{link_config}\n{}", mix::origins(link))).collect();
+            return links(&site.sources, &keys, 0) + &mix::routing();
+        }
         links(&site.sources, &vec![link_config; workload.sessions as usize], workload.routes)
     }
 
@@ -64,6 +69,9 @@ impl SwitchSettings {
         let _ = write!(text, "\n[[listen]]\naddress = \"{}\"\n", site.server);
         if site.transport == Transport::Udp {
             text += "transport = \"udp\"\n";
+        }
+        if site.tls.is_some() {
+            text += &certificate::listener_key();
         }
         let Some(name) = interface.filter(|_| self.backend == SocketKind::Xdp) else {
             return text + "backend = \"kernel\"\n";

@@ -1,4 +1,4 @@
-//! Verifies the deliveries of a steady workload on one thread. A copy counts if its content, its receiver and its order
+//! Verifies the deliveries of a uniform workload on one thread. A copy counts if its content, its receiver and its order
 //! are right. Any other copy ends the run.
 
 use std::ops::Range;
@@ -7,6 +7,7 @@ use anyhow::{Error, Result, anyhow, bail};
 
 use super::figures::MessageCounts;
 use super::messages::{MessageBuilder, MessageLabel, Mismatch};
+use super::steady::Traffic;
 use super::workload::Workload;
 
 /// A session is named by its index among this thread's sessions.
@@ -14,10 +15,11 @@ pub struct Verifier {
     messages: MessageBuilder,
     first: u32,
     fan_out: usize,
+    message_bytes: u64,
     sent: Vec<u64>,
     /// How many messages have arrived, for each sender and each of its receivers.
     arrived: Vec<u64>,
-    pub counts: MessageCounts,
+    counts: MessageCounts,
 }
 
 impl Verifier {
@@ -27,26 +29,37 @@ impl Verifier {
             messages: MessageBuilder::new(workload, tag),
             first: sessions.start,
             fan_out,
+            message_bytes: workload.message_bytes as u64,
             sent: vec![0; sessions.len()],
             arrived: vec![0; sessions.len() * fan_out],
             counts: MessageCounts::default(),
         }
     }
+}
+
+impl Traffic for Verifier {
+    #[inline]
+    fn counts(&self) -> &MessageCounts {
+        &self.counts
+    }
 
     #[inline]
-    pub fn sent(&self, sender: usize) -> u64 {
+    fn count_accepted(&mut self, count: u64) {
+        self.counts.accepted += count;
+    }
+
+    #[inline]
+    fn sent(&self, sender: usize) -> u64 {
         self.sent[sender]
     }
 
-    /// How many messages of `sender` have reached all their addressees.
     #[inline]
-    pub fn completed(&self, sender: usize) -> u64 {
-        self.arrived[sender * self.fan_out..][..self.fan_out].iter().copied().min().unwrap_or(0)
+    fn allowance(&self, sender: usize, window: u64) -> u64 {
+        self.arrived[sender * self.fan_out..][..self.fan_out].iter().copied().min().unwrap_or(0) + window
     }
 
-    /// Builds the next message of `sender`, and counts it as sent.
     #[inline]
-    pub fn issue(&mut self, sender: usize) -> &[u8] {
+    fn issue(&mut self, sender: usize) -> &[u8] {
         let label = MessageLabel { sender: self.first + sender as u32, sequence: self.sent[sender] as u32 };
         self.sent[sender] += 1;
         self.counts.sent += 1;
@@ -54,9 +67,8 @@ impl Verifier {
         self.messages.make(label)
     }
 
-    /// Checks and counts a copy, and returns its sender and sequence number. Returns None if it is from another run.
     #[inline]
-    pub fn verify(&mut self, copy: &[u8], receiver: usize) -> Result<Option<(usize, u64)>> {
+    fn verify(&mut self, copy: &[u8], receiver: usize) -> Result<Option<(usize, u64)>> {
         let receiver = self.first + receiver as u32;
         let label = match self.messages.recognise(copy, receiver) {
             Some(label) => label,
@@ -86,6 +98,7 @@ impl Verifier {
         }
         *arrived += 1;
         self.counts.delivered += 1;
+        self.counts.delivered_bytes += self.message_bytes;
         Ok(Some((sender, sequence)))
     }
 }
@@ -116,7 +129,7 @@ mod tests {
         }
         for (receiver, completed) in [(4, 0), (7, 1)] {
             assert_eq!(verifier.verify(&message, receiver).unwrap(), Some((5, 0)));
-            assert_eq!((verifier.completed(5), verifier.counts.outstanding()), (completed, 1 - completed));
+            assert_eq!((verifier.allowance(5, 0), verifier.counts.outstanding()), (completed, 1 - completed));
         }
     }
 }

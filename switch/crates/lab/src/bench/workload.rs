@@ -7,6 +7,7 @@ use matip_common::limits::{MAX_BENCH_FAN_OUT, MAX_BENCH_ROUTES, MAX_BENCH_SESSIO
 use matip_wire::{batap, matip};
 use serde::{Deserialize, Serialize};
 
+use super::hub::{mix, verifier};
 use super::messages;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
@@ -18,6 +19,8 @@ pub enum Preset {
     Windowed,
     /// 16 sessions with 256 each
     Bulk,
+    /// A hub's real mix of traffic on 200 links, with BATAP and the journal
+    Hub,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -33,22 +36,56 @@ pub struct Workload {
     pub routes: u32,
     /// Messages a second from all senders together. If it is set, the loop is open.
     pub rate: Option<f64>,
+    /// Whether the messages are the hub's [`mix`]. The size and the fan-out are then its approximate means.
+    #[serde(default)]
+    pub hub: bool,
 }
+
+const HUB: Workload = Workload {
+    sessions: mix::LINKS,
+    window: mix::WINDOW,
+    message_bytes: 600,
+    fan_out: 3,
+    routes: mix::ROUTES,
+    rate: None,
+    hub: true,
+};
 
 impl From<Preset> for Workload {
     fn from(preset: Preset) -> Workload {
-        let (sessions, window) = match preset {
-            Preset::Chatty => (256, 1),
-            Preset::Windowed => (256, 10),
-            Preset::Bulk => (16, 256),
-        };
-        Workload { sessions, window, message_bytes: 200, fan_out: 1, routes: sessions, rate: None }
+        match preset {
+            Preset::Chatty => Workload::uniform(256, 1),
+            Preset::Windowed => Workload::uniform(256, 10),
+            Preset::Bulk => Workload::uniform(16, 256),
+            Preset::Hub => HUB,
+        }
     }
 }
 
 impl Workload {
+    /// A closed loop of 200-byte messages with one addressee.
+    pub const fn uniform(sessions: u32, window: u32) -> Workload {
+        Workload {
+            sessions,
+            window,
+            message_bytes: 200,
+            fan_out: 1,
+            routes: sessions,
+            rate: None,
+            hub: false,
+        }
+    }
+
+    /// The smallest message with so many addressees.
+    pub fn min_bytes(fan_out: u32) -> usize {
+        messages::min_bytes(fan_out)
+    }
+
     /// The name of the preset with these sessions and this window, or "custom".
     pub fn name(&self) -> &'static str {
+        if self.hub {
+            return "hub";
+        }
         let presets = [(Preset::Chatty, "chatty"), (Preset::Windowed, "windowed"), (Preset::Bulk, "bulk")];
         let fits = |preset: Workload| (preset.sessions, preset.window) == (self.sessions, self.window);
         presets.into_iter().find(|(preset, _)| fits((*preset).into())).map_or("custom", |(_, name)| name)
@@ -56,7 +93,17 @@ impl Workload {
 
     /// The size of a group of consecutive sessions that send only to each other.
     pub(super) fn group_size(&self) -> u32 {
-        (self.fan_out + 1).next_power_of_two()
+        if self.hub { mix::MIN_LINKS } else { (self.fan_out + 1).next_power_of_two() }
+    }
+
+    /// How many messages the switch may have in flight to one session.
+    pub(super) fn link_window(&self) -> u32 {
+        if self.hub { self.window } else { self.window * self.fan_out }
+    }
+
+    /// How far a sender in a closed loop may get ahead of its oldest undelivered message.
+    pub(super) fn max_lead(&self) -> u32 {
+        if self.hub { verifier::MAX_LEAD } else { self.window }
     }
 
     /// The sessions of one of the `threads`. It gets whole groups, so it sees both ends of every message.
@@ -67,7 +114,11 @@ impl Workload {
     }
 
     pub fn check(&self, threads: usize) -> Result<()> {
-        let Workload { sessions, window, message_bytes, fan_out, routes, rate } = *self;
+        let Workload { sessions, window, message_bytes, fan_out, routes, rate, hub } = *self;
+        ensure!(
+            !hub || *self == Workload { rate, ..HUB },
+            "of the hub workload, only the rate can be varied"
+        );
         for (what, value, max) in [
             ("--sessions", sessions, MAX_BENCH_SESSIONS),
             ("--window", window, MAX_BENCH_WINDOW),

@@ -8,8 +8,7 @@ use crate::bench::workload::Workload;
 
 pub const DEFAULT_DURATION: Duration = Duration::from_millis(500);
 
-const BASE: Workload =
-    Workload { sessions: 128, window: 8, message_bytes: 200, fan_out: 1, routes: 128, rate: None };
+const BASE: Workload = Workload::uniform(128, 8);
 
 /// Each workload, and whether it goes through the journal.
 const RUNS: [(Workload, bool); 7] = [

@@ -109,7 +109,7 @@ impl Costs {
         let journal = those(true, true).map(|run| {
             ([1.0, record_bytes(run.traffic.message_bytes as f64, run.traffic.fan_out.into())], seconds(run))
         });
-        let paced = those(true, false).filter(|run| kept_up(&run.median, &run.traffic));
+        let paced = those(true, false).filter(|run| kept_up(&run.median));
         let calmest =
             paced.min_by(|one, other| one.median.sent_per_second.total_cmp(&other.median.sent_per_second));
         let commit_seconds = calmest.map(|run| run.median.latency_microseconds.p50 / 1e6);

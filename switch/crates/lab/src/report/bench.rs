@@ -84,12 +84,16 @@ fn rates(all: &[Labelled<'_, RunSummary>]) -> BarGroup {
 }
 
 fn heading(summary: &RunSummary) -> String {
-    let Workload { sessions, window, message_bytes, fan_out, routes, rate } = summary.traffic;
+    let Workload { sessions, window, message_bytes, fan_out, routes, rate, hub } = summary.traffic;
     let (name, repeats, host) = (&summary.workload, summary.repeats.len(), &summary.median.generator.host);
     let kind = if rate.is_some() { "open" } else { "closed" };
+    let tls = if summary.tls { "TLS, " } else { "" };
+    let messages = match hub {
+        true => format!("about {message_bytes} bytes and {fan_out} addressees on average"),
+        false => format!("{message_bytes} bytes, fan-out {fan_out}"),
+    };
     format!(
-        "{name}: {sessions} sessions, window {window}, {message_bytes} bytes, fan-out {fan_out}, {routes} routes, \
-         {kind} loop\nmedian of {repeats} on {host}"
+        "{name}: {sessions} sessions, window {window}, {messages}, {routes} routes, {tls}{kind} loop\nmedian of {repeats} on {host}"
     )
 }
 
@@ -106,6 +110,9 @@ fn figures<'a>(all: &[Labelled<'a, RunSummary>]) -> ReportTable {
         .row("  slowest repeat", thousands, |of| of.slowest_per_second)
         .row("  fastest repeat", thousands, |of| of.fastest_per_second)
         .row(&format!("  times {base_name}"), hundredths, relative)
+        .row("  deliveries a message", hundredths, |of| {
+            Some(of.median.deliveries_per_message()).filter(|_| of.traffic.fan_out > 1)
+        })
         .row("accepted/s", thousands, |of| of.median.accepted_per_second)
         .text("  acknowledged", |of| of.median.acknowledged.then(|| "yes".to_owned()))
         .row("frames/s to the server", thousands, |of| of.median.frames_sent_per_second)
@@ -119,7 +126,7 @@ fn figures<'a>(all: &[Labelled<'a, RunSummary>]) -> ReportTable {
         .row("  p99.9", tenths, |of| of.median.latency_microseconds.p99_9)
         .row("  p99.99", tenths, |of| of.median.latency_microseconds.p99_99)
         .row("  max", tenths, |of| of.median.latency_microseconds.max)
-        .row("CPU µs a message: total", hundredths, |of| of.median.cpu_microseconds_per_message.total)
+        .row("CPU µs a delivery: total", hundredths, |of| of.median.cpu_microseconds_per_message.total)
         .row("  server", hundredths, |of| of.median.cpu_microseconds_per_message.server)
         .row("  generator", hundredths, |of| of.median.cpu_microseconds_per_message.generator)
         .row("generator idle, %", tenths, |of| 100.0 * of.median.generator_idle_share)

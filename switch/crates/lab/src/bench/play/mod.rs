@@ -89,7 +89,7 @@ fn play(
 ) -> Result<PlayResult> {
     let site = TrialSite::new(config)?;
     let mut switch = subject.start(&site, config, &links(profile, &site))?;
-    let endpoints = Endpoints { sources: site.sources.clone(), target: switch.address() };
+    let endpoints = Endpoints::new(&site, switch.address());
     let (_nic, backends) = site.backends(config, endpoints.target)?;
     let schedule = Schedule::new(profile, options, config.duration);
     let work = |thread: GeneratorThread<'_>, backend| {
@@ -136,12 +136,9 @@ fn nearest_workload(profile: &Profile) -> Workload {
     let sessions = profile.session_count();
     let in_flight: u32 = profile.links.iter().map(|link| link.window_slots()).sum();
     Workload {
-        sessions,
-        window: in_flight.div_ceil(sessions),
         message_bytes: profile.per_message(MessageKind::mean_bytes) as usize,
-        fan_out: 1,
-        routes: sessions,
         rate: Some(profile.rate),
+        ..Workload::uniform(sessions, in_flight.div_ceil(sessions))
     }
 }
 

@@ -61,7 +61,7 @@ impl SweepLoad<'_> {
         match *self {
             SweepLoad::Workload(config, subject) => {
                 let summary = bench::run(&varied(config, parameter, value)?, &[subject])?.remove(0);
-                let (trial, copies) = (&summary.median, f64::from(summary.traffic.fan_out));
+                let (trial, copies) = (&summary.median, summary.median.deliveries_per_message());
                 let point = Point {
                     value,
                     offered_per_second: trial.offered_per_second.map(|rate| rate * copies),

@@ -7,6 +7,7 @@ use anyhow::{Result, bail, ensure};
 use super::endpoint::{self, Endpoint};
 use crate::bench::RunConfig;
 use crate::bench::protocol::ProtocolEvent;
+use crate::bench::steady::Traffic;
 use crate::bench::verifier::Verifier;
 use crate::bench::workload::{Preset, Workload};
 
@@ -38,27 +39,27 @@ impl<'a> Transfer<'a> {
     pub fn run_for(&mut self, duration: Duration) -> Result<Received> {
         let end = Instant::now() + duration;
         while Instant::now() < end {
-            while self.verifier.counts.outstanding() < self.backlog && self.sender.may_send() {
+            while self.verifier.counts().outstanding() < self.backlog && self.sender.may_send() {
                 self.sender.send(self.verifier.issue(self.sender.session as usize));
             }
             self.turn()?;
         }
-        let (messages, bytes) = (self.verifier.counts.delivered, self.receiver.received_bytes);
+        let (messages, bytes) = (self.verifier.counts().delivered, self.receiver.received_bytes);
         Ok(Received { at: Instant::now(), messages, bytes })
     }
 
     /// Waits until every message has arrived, and returns their number.
     pub fn drain(mut self) -> Result<u64> {
-        while self.verifier.counts.outstanding() > 0 {
+        while self.verifier.counts().outstanding() > 0 {
             self.turn()?;
         }
-        Ok(self.verifier.counts.delivered)
+        Ok(self.verifier.counts().delivered)
     }
 
     fn turn(&mut self) -> Result<()> {
         let Self { sender, receiver, verifier, config, .. } = self;
         endpoint::wait([sender, receiver]);
-        let before = verifier.counts.delivered;
+        let before = verifier.counts().delivered;
         for endpoint in [sender, receiver] {
             let session = endpoint.session as usize;
             endpoint.exchange(|event| match event {
@@ -67,14 +68,14 @@ impl<'a> Transfer<'a> {
                 ProtocolEvent::Opened | ProtocolEvent::Accepted(_) | ProtocolEvent::Nothing => Ok(()),
             })?;
         }
-        if verifier.counts.delivered > before {
+        if verifier.counts().delivered > before {
             self.last_delivery = Instant::now();
         }
         ensure!(!config.is_interrupted(), "interrupted");
         ensure!(
             self.last_delivery.elapsed() < config.timeout,
             "stalled: none of {} outstanding messages has arrived within {:?}",
-            verifier.counts.outstanding(),
+            verifier.counts().outstanding(),
             config.timeout
         );
         Ok(())
