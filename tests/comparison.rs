@@ -86,6 +86,7 @@ fn a_verdict_inside_the_noise_is_neither_held_nor_missed() {
     assert_eq!(Estimate::median([9.0; 4]).verdict(1.0..=f64::INFINITY), Verdict::TooFewRepeats);
     let verdicts = [900.0, 995.0, 1100.0].map(|count| Estimate::count(count).verdict(0.0..=1000.0));
     assert_eq!(verdicts, [Verdict::Held, Verdict::WithinNoise, Verdict::Missed]);
+    assert_eq!(Estimate::difference(7000.0, 4000.0).interval, Some([2780.0, 3220.0]));
 }
 
 #[test]

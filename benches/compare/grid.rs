@@ -18,7 +18,7 @@ use crate::verdict::Estimate;
 
 pub const NAME: &str = "grid";
 pub const SUBJECTS: [SubjectName; 2] = [SubjectName::Xdp, SubjectName::Kernel];
-const SIZES: [usize; 4] = [100, 1_000, 8_000, 60_000];
+const SIZES: [usize; 3] = [100, 2_000, 60_000];
 const FAN_OUTS: [u32; 3] = [1, 4, 32];
 /// The fewest that a fan-out of 32 allows.
 const SESSIONS: u32 = 64;
@@ -29,6 +29,10 @@ const WINDOW_BYTES: usize = 128 << 10;
 const REPEATS: u32 = 5;
 const WARM_UP: Duration = Duration::from_millis(100);
 const DURATION: Duration = Duration::from_millis(300);
+/// A cell with many bytes in flight takes longer. Its warm-up must outlast the page faults of the switch's first buffers,
+/// and its measurement must see every message replaced a few times.
+const WARM_UP_BYTES_PER_SECOND: f64 = 80e6;
+const MEASURED_BYTES_PER_SECOND: f64 = 160e6;
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Cell {
@@ -54,7 +58,10 @@ impl Cell {
         let Cell { bytes, fan_out, tls } = self;
         let window = (WINDOW_BYTES / (bytes * fan_out as usize)).clamp(1, WINDOW) as u32;
         let workload = Workload { message_bytes: bytes, fan_out, ..Workload::uniform(SESSIONS, window) };
-        RunConfig { workload, tls, warm_up: WARM_UP, duration: DURATION, ..base.clone() }
+        let in_flight = (bytes * (SESSIONS * window * fan_out) as usize) as f64;
+        let warm_up = WARM_UP.max(Duration::from_secs_f64(in_flight / WARM_UP_BYTES_PER_SECOND));
+        let duration = DURATION.max(Duration::from_secs_f64(in_flight / MEASURED_BYTES_PER_SECOND));
+        RunConfig { workload, tls, warm_up, duration, ..base.clone() }
     }
 }
 

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use matip_common::units::thousands;
+use matip_lab::bench::callgrind::InstructionCount;
 use matip_lab::bench::figures::Trial;
 use matip_lab::bench::summary::kept_up;
 use matip_lab::bench::wan::WanTrial;
@@ -73,7 +74,7 @@ impl Target {
 
     fn cells(self) -> [String; 6] {
         let Target { what, bound, estimate: Estimate { value, range, interval }, show, verdict } = self;
-        [what, bound, show(value), span(range, show), span(range.and(interval), show), verdict.to_string()]
+        [what, bound, show(value), span(range, show), span(interval, show), verdict.to_string()]
     }
 }
 
@@ -140,15 +141,17 @@ fn crowd(results: &Results) -> [Option<Target>; 2] {
 
 fn instructions(results: &Results) -> [Option<Target>; 4] {
     let count = |case| results.instructions.iter().find(|row| row.case == case).map(|row| &row.count);
-    let (chatty, stored) = (count(CountedCase::Chatty), count(CountedCase::Stored));
-    let added = count(CountedCase::Tls).zip(chatty).map(|(tls, plain)| tls.worker() - plain.worker());
+    let worker = |case| count(case).map(InstructionCount::worker);
+    let (chatty, stored) = (worker(CountedCase::Chatty), worker(CountedCase::Stored));
+    let added = worker(CountedCase::Tls).zip(chatty).map(|(tls, plain)| Estimate::difference(tls, plain));
+    let journal = count(CountedCase::Stored).map(InstructionCount::journal);
     [
-        ("chatty: instructions a message on the worker", chatty.map(|it| it.worker()), CHATTY_WORKER),
+        ("chatty: instructions a message on the worker", chatty.map(Estimate::count), CHATTY_WORKER),
         ("chatty: instructions a message added by TLS", added, ADDED_BY_TLS),
-        ("stored: instructions a message on the worker", stored.map(|it| it.worker()), STORED_WORKER),
-        ("stored: instructions a message in the journal", stored.map(|it| it.journal()), STORED_JOURNAL),
+        ("stored: instructions a message on the worker", stored.map(Estimate::count), STORED_WORKER),
+        ("stored: instructions a message in the journal", journal.map(Estimate::count), STORED_JOURNAL),
     ]
-    .map(|(what, count, most)| Some(Target::at_most(what, Estimate::count(count?), most)))
+    .map(|(what, count, most)| Some(Target::at_most(what, count?, most)))
 }
 
 fn distance(all: &[WanSeries]) -> impl Iterator<Item = Target> {

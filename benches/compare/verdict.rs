@@ -39,11 +39,13 @@ pub struct Estimate {
 
 impl Estimate {
     pub fn count(value: f64) -> Estimate {
-        Estimate {
-            value,
-            range: None,
-            interval: Some([value * (1.0 - COUNT_NOISE), value * (1.0 + COUNT_NOISE)]),
-        }
+        Estimate::difference(value, 0.0)
+    }
+
+    /// The difference of two counts has the noise of both.
+    pub fn difference(more: f64, less: f64) -> Estimate {
+        let (value, noise) = (more - less, (more + less) * COUNT_NOISE);
+        Estimate { value, range: None, interval: Some([value - noise, value + noise]) }
     }
 
     /// The median, with the confidence interval of the sign test, which assumes nothing about the distribution.

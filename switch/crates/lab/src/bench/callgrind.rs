@@ -21,6 +21,9 @@ use crate::process::SwitchProcess;
 
 /// The start of the profiles' file names. Callgrind appends `.DUMP-THREAD`.
 const PROFILE: &str = "callgrind.out";
+/// Keeps glibc's `memcpy` and `memset` to vector loops. Callgrind counts its `rep movsb` as an instruction for each byte.
+const NO_REP_INSTRUCTIONS: &str =
+    "glibc.cpu.x86_rep_movsb_threshold=0x7FFFFFFF:glibc.cpu.x86_rep_stosb_threshold=0x7FFFFFFF";
 /// The name of the worker's thread.
 pub const WORKER: &str = "worker-0";
 
@@ -81,7 +84,7 @@ pub fn count(
         "--compress-strings=no",
     ]);
     valgrind.arg(path_option("--callgrind-out-file=", &folder.join(PROFILE)));
-    valgrind.arg(vgdb_prefix(folder)).arg(&subject.program);
+    valgrind.arg(vgdb_prefix(folder)).arg(&subject.program).env("GLIBC_TUNABLES", NO_REP_INSTRUCTIONS);
     let links = subject.settings.links(&config.workload, &site);
     let switch = SwitchProcess::start_with(valgrind, &subject.configuration(&site, config, &links)?, folder)?;
     let window = subject.settings.batap.then_some(config.workload.window);
@@ -195,6 +198,8 @@ impl Server for ProfiledSwitch<'_> {
     fn accepted(&mut self) -> Result<Option<u64>> {
         if self.threads.is_empty() {
             self.threads = self.threads()?;
+            // The first report is slower than later ones, since valgrind has yet to translate its code.
+            self.switch.report()?;
         }
         self.command("dump")?;
         self.accepted.push(self.switch.report()?.counters["accepted"]);

@@ -53,14 +53,14 @@ fn the_deliveries_are_those_of_the_configuration() {
         .map(|route| (text(&route["match"]), link(route)))
         .collect();
     assert_eq!(routes.len(), mix::ROUTES as usize);
+    let keys: Vec<toml::Table> = (0..LINKS).map(|link| mix::origins(link).parse().unwrap()).collect();
     let (group, copy) = (&config["group"][0], &config["copy"][0]);
 
     let (mix, mut used) = (Mix::new(0..LINKS, 1), HashSet::new());
     for (sender, message) in messages(&mix) {
         let sent = message.sent().to_vec();
         let envelope = Envelope::parse(&sent).unwrap();
-        let origins: toml::Table = mix::origins(sender).parse().unwrap();
-        let mut origins = origins["origins"].as_array().unwrap().iter();
+        let mut origins = keys[sender as usize]["origins"].as_array().unwrap().iter();
         assert!(origins.any(|it| text(it).parse::<Pattern>().unwrap().matches(envelope.origin())));
 
         let mut expected = BTreeMap::<_, Vec<_>>::new();
