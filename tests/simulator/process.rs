@@ -16,7 +16,7 @@ use matip_config::Config;
 use matip_engine::{Engine, Event, Reconfiguration, Topology};
 use matip_journal::format::{self, Salt};
 use matip_journal::service::{CommitOutput, Committer, JournalCommand};
-use matip_journal::{BackgroundTask, DiskLog, Error, PlannedFetch, Result};
+use matip_journal::{BackgroundTask, DiskLog, Error, PendingWrite, PlannedFetch, Result};
 use matip_record::log::{FetchRequest, Log, LogResponse, RecordBatch};
 use matip_record::{AdminState, LinkId, MessageRecord, NO_LINK, Reason, WorkerId};
 use matip_server::runtime::io_driver::{DialSource, IoDriver};
@@ -35,6 +35,7 @@ use crate::planted_bug::PlantedBug;
 pub enum Thread {
     Worker(usize),
     Committer,
+    Stager,
     Reader,
     Tasks,
     Rollout,
@@ -103,6 +104,9 @@ pub struct Process {
     change: Option<Change>,
     committer: Committer,
     commit_due: Time,
+    /// The write that the commit thread is in the middle of, and whether the stager has staged anything behind the last.
+    write: Option<PendingWrite>,
+    is_staged_ahead: bool,
     fetches: VecDeque<PlannedFetch>,
     task: Option<BackgroundTask>,
     /// Set once the journal has failed. The workers go on for a moment.
@@ -152,6 +156,8 @@ impl Process {
             change: None,
             committer,
             commit_due: now(),
+            write: None,
+            is_staged_ahead: false,
             fetches: VecDeque::new(),
             task: None,
             failure: None,
@@ -167,6 +173,9 @@ impl Process {
             Thread::Worker(index) => when(self.next_phase[index] > 0, self.workers[index].due()),
             Thread::Committer if self.failure.is_some() => Time::NEVER,
             Thread::Committer => when(self.committer.has_input(), self.commit_due),
+            Thread::Stager => {
+                when(self.write.is_some() && !self.committer.channel.requests.is_empty(), Time::NEVER)
+            }
             Thread::Reader => when(!self.fetches.is_empty(), Time::NEVER),
             Thread::Tasks => when(self.task.is_some(), Time::NEVER),
             Thread::Rollout => self.change.as_mut().map_or(Time::NEVER, |change| match change.progress {
@@ -174,8 +183,15 @@ impl Process {
                 Progress::PausedUntil(until) => until,
                 _ => now(),
             }),
-            Thread::Operator => when(self.job.as_ref().is_some_and(Job::is_ready), Time::NEVER),
+            Thread::Operator => {
+                when(self.is_between_commits() && self.job.as_ref().is_some_and(Job::is_ready), Time::NEVER)
+            }
         }
+    }
+
+    /// Whether a command would be carried out now. The operator's job reads the journal as a command does.
+    fn is_between_commits(&self) -> bool {
+        self.write.is_none() && !self.is_staged_ahead
     }
 
     pub fn run(&mut self, thread: Thread, oracle: &mut Oracle) {
@@ -187,6 +203,15 @@ impl Process {
                 }
             }
             Thread::Committer if self.failure.is_none() => self.failure = self.step_committer(oracle).err(),
+            Thread::Stager => {
+                while self.committer.stage_ahead() {
+                    count(StagedAhead);
+                    self.is_staged_ahead = true;
+                    if self.rng.one_in(4) {
+                        break;
+                    }
+                }
+            }
             Thread::Reader => match self.fetches.pop_front().map(|fetch| fetch.run(&self.disk)) {
                 Some(Ok((reader, response))) => self.respond(reader, response, oracle),
                 Some(Err(error)) => self.command(JournalCommand::Fail(error)),
@@ -200,8 +225,10 @@ impl Process {
                 );
             }
             Thread::Rollout => self.step_rollout(),
-            Thread::Operator => self.job = self.job.take().and_then(|job| job.step(self, oracle)),
-            Thread::Worker(_) | Thread::Committer => {}
+            Thread::Operator if self.is_between_commits() => {
+                self.job = self.job.take().and_then(|job| job.step(self, oracle));
+            }
+            Thread::Worker(_) | Thread::Committer | Thread::Operator => {}
         }
     }
 
@@ -227,9 +254,10 @@ impl Process {
         }
     }
 
-    /// Runs the commit loop to the end of its round, unless it is preempted after a response.
+    /// Runs the commit loop to the end of its round, unless it is preempted after a response or waits for a write.
     fn step_committer(&mut self, oracle: &mut Oracle) -> Result<()> {
         self.commit_due = loop {
+            self.finish_write()?;
             match self.committer.step(wall())? {
                 CommitOutput::Response(reader, response) => {
                     self.respond(reader, response, oracle);
@@ -239,11 +267,23 @@ impl Process {
                 }
                 CommitOutput::Fetch(fetch) => self.fetches.push_back(fetch),
                 CommitOutput::Task(task) => self.task = Some(task),
+                CommitOutput::Write(write) => {
+                    (self.write, self.is_staged_ahead) = (Some(write), false);
+                    if self.rng.bool() {
+                        break now();
+                    }
+                }
                 CommitOutput::Committed | CommitOutput::Closed => break now(),
                 CommitOutput::Idle(timeout) => break now() + timeout,
             }
         };
         Ok(())
+    }
+
+    fn finish_write(&mut self) -> Result<()> {
+        self.write
+            .take()
+            .map_or(Ok(()), |write| write.run().map(|result| self.committer.finish_write(result)))
     }
 
     fn respond(&mut self, reader: WorkerId, response: LogResponse, oracle: &mut Oracle) {
@@ -343,7 +383,14 @@ impl Process {
     /// Closes the journal after a clean stop, and checks that the counters add up.
     pub fn close(&mut self) -> Result<()> {
         self.committer.channel.close();
-        while !matches!(self.committer.step(wall())?, CommitOutput::Closed) {}
+        loop {
+            self.finish_write()?;
+            match self.committer.step(wall())? {
+                CommitOutput::Write(write) => self.write = Some(write),
+                CommitOutput::Closed => break,
+                _ => {}
+            }
+        }
         let exits = ["delivered", "expired", "intercepted_later", "moved", "purged"];
         let left: u64 = exits.map(|name| self.counter(name)).iter().sum();
         let (entered, queued) = (self.queued_at_start + self.counter("queued"), self.queued(|_| true));

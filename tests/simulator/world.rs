@@ -76,7 +76,14 @@ impl World {
         disk.state().skips_syncs = bug == Some(PlantedBug::SkipSync);
         let mut network = Network::new(rng.fork());
         network.replays_acknowledgements = bug == Some(PlantedBug::OldAcknowledgement);
-        let others = [Thread::Committer, Thread::Reader, Thread::Tasks, Thread::Rollout, Thread::Operator];
+        let others = [
+            Thread::Committer,
+            Thread::Stager,
+            Thread::Reader,
+            Thread::Tasks,
+            Thread::Rollout,
+            Thread::Operator,
+        ];
         let threads = (0..MAX_WORKERS).map(Thread::Worker).chain(others);
         let all = threads.map(Actor::Thread).chain((0..links.len()).map(Actor::Peer));
         let scheduled = |actor| ScheduledActor {

@@ -129,7 +129,7 @@ pub fn check(batch: &[u8]) {
 fn check_index(index: &QueueIndex) {
     let slots = || index.all_slots().flat_map(|(_, index)| index.iter()).map(|(_, slot)| slot);
     assert_eq!(index.live_deliveries, slots().count() as u64);
-    assert_eq!(index.live_bytes, slots().map(|slot| slot.weight()).sum::<u64>());
+    assert_eq!(index.live_bytes(), slots().map(|slot| slot.weight()).sum::<u64>());
     assert_eq!(index.intercepted, slots().filter(|slot| slot.reason.is_some()).count() as u64);
 
     let (mut opening, mut next) = (Vec::new(), QueueIndex::default());

@@ -1,7 +1,7 @@
 //! Group commit: gathers the workers' batches into one write and one sync, and starts a new segment when one is full.
 //!
-//! A batch is first *staged*: copied to the write buffer and applied to the queue index. If the write then finds no
-//! space, the index is ahead of the disk until a retry succeeds.
+//! A batch is first *staged*: copied to the write buffer and applied to the queue index. The index is then ahead of the
+//! disk until the batch is written, which may have to wait for the commit before it, or for space.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -17,7 +17,7 @@ use crate::format::{self, BatchHeader, HEADER_LEN, LogPosition};
 use crate::queue_index::RecordLocation;
 use crate::replica::{EntryHeader, Replica};
 use crate::segments::{BatchReader, SegmentSet};
-use crate::writer::SegmentWriter;
+use crate::writer::{PendingWrite, SegmentWriter, WriteResult};
 use crate::{QueueIndex, ReadPlan, Result};
 
 /// Each header says which batches were synced before it. Until one says so of the last batch, damage to that batch
@@ -35,10 +35,11 @@ pub struct Appender {
     pub queued: VecDeque<RecordBatch>,
     /// Undelivered records that retention has read from the oldest segment, to be written again.
     pub carried: BytesMut,
-    /// The batches of the commit that is being written.
-    staged: Vec<RecordBatch>,
-    /// False while staged records wait for space. Nothing may then be read by the locations in the index.
-    pub is_written: bool,
+    /// The batches that are staged and not synced. So many of the first are in the sealed commit.
+    staged: VecDeque<RecordBatch>,
+    sealed_batches: usize,
+    /// The sealed commit, if the disk had no space for it.
+    refused: Option<PendingWrite>,
     pub needs_commit_marker: bool,
     /// Whether the newest segment holds more than its opening batch and commit markers.
     pub segment_has_records: bool,
@@ -58,8 +59,9 @@ impl Appender {
             writer,
             queued: VecDeque::new(),
             carried: BytesMut::new(),
-            staged: Vec::new(),
-            is_written: true,
+            staged: VecDeque::new(),
+            sealed_batches: 0,
+            refused: None,
             needs_commit_marker: false,
             segment_has_records: true,
             bytes_to_replay: 0,
@@ -85,43 +87,71 @@ impl Appender {
             }
             self.carried.advance(length);
         }
-        while self.next_batch_length().is_some_and(|length| self.fits_segment(length))
-            && let Some(mut batch) = self.queued.pop_front()
-        {
-            // A Raft entry gets a batch header of its own, so that the log can be truncated there.
-            if let Some(replica) = &mut replica
-                && let Some((entry, _)) = EntryHeader::split(&batch.records)
-            {
-                let offset = self.writer.begin_batch(&self.index, now);
-                replica.entry_staged(entry.id.index, LogPosition { offset, ..self.end() });
-            }
-            self.writer.stage(&mut batch.records, &mut self.index);
-            self.staged.push(batch);
-        }
+        while self.stage_batch(replica.as_deref_mut(), now) {}
     }
 
-    /// Writes and syncs what is staged, and then responds to the workers. Returns whether it wrote anything.
-    pub fn commit(&mut self, now: Timestamp, mut respond: impl FnMut(WorkerId, LogResponse)) -> Result<bool> {
-        let has_records = self.writer.staged() > HEADER_LEN as u64;
+    /// Stages the first queued batch. Returns false if there is none, or it does not fit.
+    pub fn stage_batch(&mut self, replica: Option<&mut Replica>, now: Timestamp) -> bool {
+        let fits = self.next_batch_length().is_some_and(|length| self.fits_segment(length));
+        let Some(mut batch) = self.queued.pop_front_if(|_| fits) else { return false };
+        // A Raft entry gets a batch header of its own, so that the log can be truncated there.
+        if let Some(replica) = replica
+            && let Some((entry, _)) = EntryHeader::split(&batch.records)
+        {
+            let offset = self.writer.begin_batch(&self.index, now);
+            replica.entry_staged(entry.id.index, LogPosition { offset, ..self.end() });
+        }
+        self.writer.stage(&mut batch.records, &mut self.index);
+        self.staged.push_back(batch);
+        true
+    }
+
+    /// What is to be written next, if anything is. Its result must be passed to [`Appender::finish_write`].
+    pub fn next_write(&mut self, now: Timestamp) -> Option<PendingWrite> {
+        if self.lacks_space() {
+            return self.refused.take();
+        }
         let marker_due = self.needs_commit_marker && now.since(self.writer.last.time) >= COMMIT_MARKER_DELAY;
         // Retention removes a segment only once a header on disk says that it is not needed.
         let frees_segment = self.advance_oldest_needed() > self.writer.last.oldest_needed;
-        if !(has_records || marker_due || frees_segment) || !self.write(now)? {
-            return Ok(false);
-        }
-        self.needs_commit_marker = has_records;
-        self.segment_has_records |= has_records;
-        self.staged.drain(..).for_each(|batch| batch.commit(&mut respond));
-        Ok(true)
+        (!self.is_written() || marker_due || frees_segment).then(|| self.seal(now))
     }
 
-    /// Writes and syncs what is staged, even if that is only a header. Returns false if the disk has no space.
-    pub fn write(&mut self, now: Timestamp) -> Result<bool> {
-        let written = self.writer.commit(&self.index, self.oldest_needed, now)?;
-        self.segments.add_used(written.unwrap_or(0));
-        self.bytes_to_replay += written.unwrap_or(0);
-        self.is_written = written.is_some();
-        Ok(self.is_written)
+    /// Seals what is staged, even if that is only a header.
+    pub fn seal(&mut self, now: Timestamp) -> PendingWrite {
+        self.sealed_batches = self.staged.len();
+        self.writer.seal(&self.index, self.oldest_needed, now)
+    }
+
+    /// Responds to the workers whose batches are synced now. Returns false if the disk had no space.
+    pub fn finish_write(
+        &mut self,
+        result: WriteResult,
+        mut respond: impl FnMut(WorkerId, LogResponse),
+    ) -> bool {
+        let length = match result {
+            WriteResult::Synced(write) => self.writer.note_synced(write),
+            WriteResult::NoSpace(write) => {
+                self.refused = Some(write);
+                return false;
+            }
+        };
+        self.segments.add_used(length);
+        self.bytes_to_replay += length;
+        self.needs_commit_marker = length > HEADER_LEN as u64;
+        self.segment_has_records |= self.needs_commit_marker;
+        self.staged.drain(..self.sealed_batches).for_each(|batch| batch.commit(&mut respond));
+        true
+    }
+
+    /// Whether all that is staged is on disk. Otherwise nothing may be read by the locations in the index.
+    pub fn is_written(&self) -> bool {
+        self.writer.unsynced() == HEADER_LEN as u64
+    }
+
+    /// Whether a commit waits for space on the disk.
+    pub fn lacks_space(&self) -> bool {
+        self.refused.is_some()
     }
 
     fn advance_oldest_needed(&mut self) -> u32 {
@@ -134,15 +164,14 @@ impl Appender {
     /// Room for three headers is always kept: one for the batch, if it is a Raft entry, and two for the empty batches
     /// that may follow. A record that is too long for any segment fits an empty one, which then grows.
     fn fits_segment(&self, length: usize) -> bool {
-        let staged = self.writer.staged();
-        staged + (length + 3 * HEADER_LEN) as u64 <= self.segments.left_in_newest()
-            || (!self.segment_has_records && staged == HEADER_LEN as u64)
+        self.writer.unsynced() + (length + 3 * HEADER_LEN) as u64 <= self.segments.left_in_newest()
+            || (!self.segment_has_records && self.is_written())
     }
 
     /// The length of the first queued batch, if the disk has room for it.
     fn next_batch_length(&self) -> Option<usize> {
         let length = self.queued.front()?.records.len();
-        (self.writer.staged() + length as u64 <= self.segments.room_for_batches(&self.index))
+        (self.writer.unsynced() + length as u64 <= self.segments.room_for_batches(&self.index))
             .then_some(length)
     }
 
@@ -165,12 +194,14 @@ impl Appender {
         };
         self.segments.push(number, spare.length, used);
         self.segments.set_opened(number, now);
-        (self.writer, self.segment_has_records, self.needs_commit_marker) = (writer, false, false);
+        let before = std::mem::replace(&mut self.writer, writer);
+        self.writer.reuse_buffers(before);
+        (self.segment_has_records, self.needs_commit_marker) = (false, false);
         Ok(true)
     }
 
     pub fn has_pending(&self) -> bool {
-        !self.queued.is_empty() || !self.is_written
+        !self.queued.is_empty() || !self.is_written()
     }
 
     /// Whether a batch is queued that the disk has no room for.
@@ -179,11 +210,11 @@ impl Appender {
     }
 
     pub fn has_room(&self) -> bool {
-        self.segments.has_room_for_messages(self.index.live_bytes) && self.is_written
+        self.segments.has_room_for_messages(self.index.live_bytes()) && !self.lacks_space()
     }
 
     pub fn wants_spare(&self) -> bool {
-        self.segments.wants_spare(self.index.live_bytes)
+        self.segments.wants_spare(self.index.live_bytes())
     }
 
     pub fn end(&self) -> LogPosition {

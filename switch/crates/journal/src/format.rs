@@ -2,9 +2,10 @@
 
 use bytes::{Buf, BufMut};
 use matip_common::time::Timestamp;
-use matip_record::{self as record, MessageId};
+use matip_record::MessageId;
 use serde::{Deserialize, Serialize};
 
+pub use crate::checksum::Salt;
 use crate::disk::AlignedBuffer;
 
 pub const VERSION: u16 = 1;
@@ -50,36 +51,6 @@ impl LogPosition {
 
     pub(crate) fn start_of(segment: u32) -> LogPosition {
         LogPosition { segment, offset: 0 }
-    }
-}
-
-/// A secret of one journal that goes into every checksum. It keeps a message's text from passing for a batch or a
-/// record when a repair searches a damaged file.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Salt(pub u32);
-
-impl Salt {
-    pub fn random() -> std::io::Result<Salt> {
-        getrandom::u32().map(Salt).map_err(std::io::Error::other)
-    }
-
-    #[inline]
-    fn checksum(self, bytes: &[u8]) -> u32 {
-        let mut hasher = crc32fast::Hasher::new_with_initial(self.0);
-        hasher.update(bytes);
-        hasher.finalize()
-    }
-
-    #[inline]
-    pub fn sign(self, record: &mut [u8]) {
-        let checksum = self.checksum(&record[4..]);
-        record[..4].copy_from_slice(&checksum.to_le_bytes());
-    }
-
-    /// The record that `bytes` start with, if it is whole and intact.
-    pub fn record(self, bytes: &[u8]) -> Option<&[u8]> {
-        let record = &bytes[..record::length(bytes)?];
-        (record[..4] == self.checksum(&record[4..]).to_le_bytes()).then_some(record)
     }
 }
 
@@ -129,13 +100,18 @@ pub enum HeaderError {
 impl BatchHeader {
     /// Fills in the first [`HEADER_LEN`] bytes of `batch`, whose body follows them.
     pub fn write(&self, batch: &mut [u8]) {
+        self.write_with(self.salt.checksum(&batch[HEADER_LEN..]), batch);
+    }
+
+    /// Like [`BatchHeader::write`], for a body whose checksum is known.
+    pub(crate) fn write_with(&self, body_checksum: u32, batch: &mut [u8]) {
         let (head, body) = batch.split_at_mut(HEADER_LEN);
         let mut out = &mut head[8..];
         out.put_u16_le(VERSION);
         out.put_u16_le(self.kind as u16);
         out.put_u32_le(self.salt.0);
         out.put_u32_le(body.len() as u32);
-        out.put_u32_le(self.salt.checksum(body));
+        out.put_u32_le(body_checksum);
         // Reserved.
         out.put_u64_le(0);
         out.put_u64_le(self.index);

@@ -7,6 +7,7 @@
 
 mod appender;
 pub mod archive;
+mod checksum;
 pub mod disk;
 mod error;
 pub mod filter;
@@ -34,6 +35,7 @@ pub use self::queue_index::{DeliveryId, DeliverySet, PlannedFetch, QueueIndex};
 pub use self::recovery::{check, open, repair};
 pub use self::segments::{Listing, ReadPlan};
 pub use self::store::Journal;
+pub use self::writer::{PendingWrite, WriteResult};
 
 /// The sizes from which the capacity planner and `doctor` estimate the journal's use of disk and memory.
 pub mod sizes {

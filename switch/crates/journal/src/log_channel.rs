@@ -1,13 +1,17 @@
 //! The queues between the workers and the thread that serves their log: the commit thread, or a cluster leader's.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+use std::thread::Thread;
 
 use matip_common::limits;
 use matip_common::mailbox::{Mailbox, Waker};
 use matip_record::WorkerId;
 use matip_record::log::{FetchRequest, Log, LogResponse, RecordBatch};
+
+/// Staging less than this takes no longer than waking a thread for it.
+const STAGE_AHEAD_BYTES: usize = 256 << 10;
 
 pub enum LogRequest {
     Append(RecordBatch),
@@ -21,6 +25,9 @@ pub struct LogChannel {
     responses: Arc<[Mailbox<LogResponse>]>,
     has_room: AtomicBool,
     closed: AtomicBool,
+    /// The thread that is unparked when many bytes wait, and roughly how many do.
+    pub(crate) stager: OnceLock<Thread>,
+    waiting_bytes: AtomicUsize,
 }
 
 impl LogChannel {
@@ -31,6 +38,8 @@ impl LogChannel {
             responses: Mailbox::for_each_waker(limits::MAILBOX_BATCHES, workers),
             has_room: has_room.into(),
             closed: false.into(),
+            stager: OnceLock::new(),
+            waiting_bytes: 0.into(),
         })
     }
 
@@ -38,6 +47,22 @@ impl LogChannel {
     pub fn worker_logs(self: &Arc<LogChannel>) -> Vec<DiskLog> {
         let end = |worker| DiskLog { worker, channel: self.clone(), unsent: VecDeque::new() };
         (0..self.responses.len() as u8).map(WorkerId).map(end).collect()
+    }
+
+    fn send(&self, request: LogRequest) -> Result<(), LogRequest> {
+        let bytes = if let LogRequest::Append(batch) = &request { batch.records.len() } else { 0 };
+        self.requests.send(request)?;
+        if let Some(stager) = self.stager.get()
+            && self.waiting_bytes.fetch_add(bytes, Relaxed) + bytes >= STAGE_AHEAD_BYTES
+        {
+            stager.unpark();
+        }
+        Ok(())
+    }
+
+    pub fn take_requests(&self) -> impl Iterator<Item = LogRequest> {
+        self.waiting_bytes.store(0, Relaxed);
+        std::iter::from_fn(|| self.requests.receive())
     }
 
     pub fn set_room(&self, has_room: bool) {
@@ -93,7 +118,7 @@ impl Log for DiskLog {
 
     fn poll(&mut self) -> Option<LogResponse> {
         while let Some(request) = self.unsent.pop_front() {
-            if let Err(request) = self.channel.requests.send(request) {
+            if let Err(request) = self.channel.send(request) {
                 self.unsent.push_front(request);
                 break;
             }

@@ -1,7 +1,10 @@
-//! The journal's threads. One commits, one reads backlogs back, one runs background tasks and one indexes the archive,
-//! so that neither a worker nor a commit ever waits for anything slow.
+//! The journal's threads. One commits, one stages the next commit meanwhile, one reads backlogs back, one runs background
+//! tasks and one indexes the archive, so that neither a worker nor a commit ever waits for anything slow.
 
 mod committer;
+mod stager;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::sync::mpsc::{self, Sender, sync_channel};
@@ -13,6 +16,7 @@ use matip_common::mailbox::{Mailbox, Waker};
 use matip_common::time::Timestamp;
 
 pub use self::committer::{CommitOutput, Committer, JournalCommand};
+use self::stager::Stager;
 use crate::archive::{Archive, ArchiveView, Coverage, keep_indexed};
 use crate::disk::{Disk, identity};
 use crate::{BackgroundTask, DiskLog, Journal, LogChannel, PlannedFetch, Result};
@@ -36,15 +40,17 @@ impl JournalHandle {
     /// The commit thread. The threads that receive `fetches` and `tasks` live for as long as it does.
     fn commit(
         &self,
-        mut committer: Committer,
+        stager: Stager,
         fetches: Sender<PlannedFetch>,
         tasks: Sender<BackgroundTask>,
     ) -> Result<()> {
+        let mut committer = stager.committer();
         loop {
             match committer.step(Timestamp::now())? {
                 CommitOutput::Response(reader, response) => self.channel.answer(reader, response),
                 CommitOutput::Fetch(fetch) => _ = fetches.send(fetch),
                 CommitOutput::Task(task) => _ = tasks.send(task),
+                CommitOutput::Write(write) => committer = stager.run_write(committer, write)?,
                 CommitOutput::Committed => {}
                 CommitOutput::Idle(timeout) => self.waker.sleep([], timeout, || committer.has_input()),
                 CommitOutput::Closed => break,
@@ -100,7 +106,7 @@ impl JournalHandle {
 
 pub struct JournalService {
     handle: JournalHandle,
-    committer: JoinHandle<Result<()>>,
+    committer: JoinHandle<anyhow::Result<()>>,
 }
 
 impl JournalService {
@@ -125,7 +131,9 @@ impl JournalService {
         })?;
         let committer = spawn("journal", &handle, move |handle| {
             prepare();
-            handle.commit(committer, fetches, tasks)
+            // Started from here, the stager shares the core that `prepare` may have chosen.
+            let stager = Stager::start(committer).context("cannot start a thread")?;
+            Ok(handle.commit(stager, fetches, tasks)?)
         })?;
         Ok((JournalService { handle, committer }, logs))
     }

@@ -18,7 +18,9 @@ use crate::queue_index::SharedCache;
 use crate::replica::{self, EntryReader, RaftLogMetadata, Replica};
 use crate::segments::newest_marker;
 use crate::stats::JournalStats;
-use crate::{BackgroundTask, Error, PlannedFetch, QueueIndex, Result, Room, TaskResult, repair};
+use crate::{
+    BackgroundTask, Error, PendingWrite, PlannedFetch, QueueIndex, Result, Room, TaskResult, repair,
+};
 
 /// Joins the journal's parts: the appender writes, maintenance manages disk space, and on a node of a cluster the
 /// replica tracks which entries may still be truncated.
@@ -43,28 +45,48 @@ impl Journal {
     /// Commits as many queued batches as fit, with one write and one sync, and passes each worker's response to
     /// `respond`. Returns whether it wrote anything. After an error, nothing may be acknowledged any more.
     pub fn commit(&mut self, now: Timestamp, respond: impl FnMut(WorkerId, LogResponse)) -> Result<bool> {
+        let Some(write) = self.begin_commit(now)? else { return Ok(false) };
+        Ok(self.appender.finish_write(write.run()?, respond))
+    }
+
+    /// The part of a commit that comes before its write. Until the write is finished, batches may be appended and
+    /// [staged ahead](Journal::stage_ahead), and nothing else may be done.
+    pub(crate) fn begin_commit(&mut self, now: Timestamp) -> Result<Option<PendingWrite>> {
         let Journal { appender, maintenance, replica, .. } = self;
         maintenance.retention.clock.observe(now, appender)?;
-        if appender.is_written {
-            let wants_segment = appender.is_segment_full() || maintenance.is_segment_stale(appender);
-            if wants_segment && appender.start_segment(now)? {
-                // A node may truncate its newest segments, and the other nodes have their contents anyway.
-                if replica.is_none() {
-                    newest_marker::advance(&*appender.disk, appender.end().segment)?;
-                }
-                appender.index.free_empty_pages();
-                maintenance.checkpoint_if_due(appender);
+        let wants_segment = appender.is_segment_full() || maintenance.is_segment_stale(appender);
+        if wants_segment && appender.is_written() && appender.start_segment(now)? {
+            // A node may truncate its newest segments, and the other nodes have their contents anyway.
+            if replica.is_none() {
+                newest_marker::advance(&*appender.disk, appender.end().segment)?;
             }
+            appender.index.compact();
+            maintenance.checkpoint_if_due(appender);
+        }
+        if !appender.lacks_space() {
             appender.stage(replica.as_mut(), now);
         }
-        appender.commit(now, respond)
+        Ok(appender.next_write(now))
+    }
+
+    /// Stages a batch for the commit after the one that began at `began`. Returns whether it did.
+    pub(crate) fn stage_ahead(&mut self, began: Timestamp) -> bool {
+        // No task starts while the index is ahead of the disk, and a spare must not wait.
+        let needs_task = self.appender.wants_spare() && !self.maintenance.is_task_running;
+        !needs_task && self.appender.stage_batch(self.replica.as_mut(), began)
+    }
+
+    /// Whether the queue index is ahead of the disk, and the next commit can be expected to end that.
+    pub(crate) fn is_staged_ahead(&self) -> bool {
+        !self.appender.is_written() && !self.appender.lacks_space()
     }
 
     /// Writes the commit marker for the last batch, at shutdown.
     pub fn close(&mut self, now: Timestamp) -> Result<()> {
-        if self.appender.needs_commit_marker && self.appender.is_written {
+        if self.appender.needs_commit_marker && self.appender.is_written() {
             self.maintenance.retention.clock.observe(now, &self.appender)?;
-            self.appender.write(now)?;
+            let result = self.appender.seal(now).run()?;
+            self.appender.finish_write(result, |_, _| {});
         }
         Ok(())
     }
@@ -74,10 +96,10 @@ impl Journal {
         self.readable().map(|log| PlannedFetch::new(request, log, &self.wide_records)).ok_or(request)
     }
 
-    /// The log, for planning reads. Returns `None` while a commit waits for space, since the queue index then names
-    /// records that are not on disk.
+    /// The log, for planning reads. Returns `None` while the queue index names records that are not on disk, which a
+    /// [command](crate::service::JournalCommand) sees only while a commit waits for space.
     pub(crate) fn readable(&self) -> Option<&Appender> {
-        self.appender.is_written.then_some(&self.appender)
+        self.appender.is_written().then_some(&self.appender)
     }
 
     /// The next background task, unless one is running. Its result must be passed to [`Journal::finish_task`].
@@ -91,7 +113,7 @@ impl Journal {
 
     /// How long the commit loop may sleep if no request arrives.
     pub fn idle_timeout(&self) -> Duration {
-        if self.appender.needs_commit_marker || self.appender.wants_spare() || !self.appender.is_written {
+        if self.appender.needs_commit_marker || self.appender.wants_spare() || self.appender.lacks_space() {
             COMMIT_MARKER_DELAY / 2
         } else {
             Duration::from_secs(1)

@@ -1,32 +1,69 @@
 //! Appends batches to the newest segment, and applies each record to the queue index on the way.
+//!
+//! A commit is built in one buffer, and then *sealed*: handed out as a [`PendingWrite`]. The next commit can be built
+//! in a second buffer meanwhile, but is not sealed before the first is synced.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use matip_common::time::Timestamp;
-use matip_record as record;
 
-use crate::disk::{AlignedBuffer, BLOCK, Disk, File};
+use crate::disk::{AlignedBuffer, BLOCK, Disk, File, is_full};
 use crate::format::{self, BatchHeader, BatchKind, HEADER_LEN};
 use crate::replica::RaftLogMetadata;
 use crate::segments::BatchReader;
-use crate::{During, QueueIndex, Result};
+use crate::{During, Error, QueueIndex, Result};
 
 pub struct SegmentWriter {
     pub disk: Arc<dyn Disk>,
-    file: Box<dyn File>,
+    file: Arc<dyn File>,
     name: String,
+    path: Arc<Path>,
     segment: u32,
     /// The file's bytes from `start` on: its last, partial block, and then the commit being built. The partial block is
     /// written again with the same bytes in it, which is safe on a disk that writes each sector whole or not at all.
     blocks: AlignedBuffer,
     start: u64,
+    /// The buffer of the last commit, to be used again.
+    unused: AlignedBuffer,
     /// Where in `blocks` the commit being built starts, and where its last batch starts.
     commit_at: usize,
     batch_at: usize,
-    /// How many batches of that commit come before its last.
-    sealed: u64,
+    /// How many batches of that commit come before its last, and the checksum of the last one's body so far.
+    earlier_batches: u64,
+    body_checksum: u32,
+    /// The header of the last batch that is sealed, and the length of its commit until that is synced.
+    sealed: BatchHeader,
+    sealed_bytes: u64,
     /// The header of the last batch that is synced.
     pub last: BatchHeader,
+}
+
+/// A sealed commit. Writing it takes no access to the journal.
+pub struct PendingWrite {
+    file: Arc<dyn File>,
+    path: Arc<Path>,
+    blocks: AlignedBuffer,
+    offset: u64,
+}
+
+pub enum WriteResult {
+    Synced(PendingWrite),
+    /// The disk is full, and the write may be run again.
+    NoSpace(PendingWrite),
+}
+
+impl PendingWrite {
+    /// Writes and syncs. A failed sync is final: the kernel may have dropped the data, and would not report that twice.
+    pub fn run(mut self) -> Result<WriteResult> {
+        let failed = |action, error| Error::Io { action, path: self.path.to_path_buf(), error };
+        match self.blocks.write(&*self.file, self.offset) {
+            Err(error) if is_full(&error) => return Ok(WriteResult::NoSpace(self)),
+            written => written.map_err(|error| failed("write", error))?,
+        }
+        self.file.sync().map_err(|error| failed("sync", error))?;
+        Ok(WriteResult::Synced(self))
+    }
 }
 
 impl SegmentWriter {
@@ -49,9 +86,23 @@ impl SegmentWriter {
 
     /// Starts on the empty file `name`, which is to become `segment`.
     pub fn new(disk: Arc<dyn Disk>, name: String, segment: u32, last: BatchHeader) -> Result<SegmentWriter> {
-        let file = disk.open(&name).during("open", &*disk, &name)?;
-        let (blocks, start, commit_at, batch_at, sealed) = Default::default();
-        Ok(SegmentWriter { disk, file, name, segment, blocks, start, commit_at, batch_at, sealed, last })
+        Ok(SegmentWriter {
+            file: disk.open(&name).during("open", &*disk, &name)?.into(),
+            path: disk.path(&name).into(),
+            disk,
+            name,
+            segment,
+            blocks: AlignedBuffer::default(),
+            start: 0,
+            unused: AlignedBuffer::default(),
+            commit_at: 0,
+            batch_at: 0,
+            earlier_batches: 0,
+            body_checksum: last.salt.checksum(&[]),
+            sealed: last,
+            sealed_bytes: 0,
+            last,
+        })
     }
 
     /// Writes the opening batch, which repeats the state of the links, and only then gives the file its name as a
@@ -62,12 +113,21 @@ impl SegmentWriter {
             index.log_metadata.write_record(&mut records);
         }
         self.stage(&mut records, index);
-        let Some(length) = self.commit(index, oldest, now)? else { return Ok(None) };
+        let WriteResult::Synced(write) = self.seal(index, oldest, now).run()? else { return Ok(None) };
+        let length = self.note_synced(write);
         let name = format::segment_name(self.segment);
         let renamed = self.disk.rename(&self.name, &name).and_then(|()| self.disk.sync());
         renamed.during("create", &*self.disk, &name)?;
-        self.name = name;
+        (self.path, self.name) = (self.disk.path(&name).into(), name);
         Ok(Some(length))
+    }
+
+    /// Takes over the buffers of the segment `before`, which have grown to the size of a commit.
+    pub fn reuse_buffers(&mut self, before: SegmentWriter) {
+        let tail = std::mem::replace(&mut self.blocks, before.blocks);
+        self.blocks.resize(0);
+        self.blocks.extend(&tail);
+        self.unused = before.unused;
     }
 
     /// The length of the commit being built, with its headers.
@@ -75,48 +135,57 @@ impl SegmentWriter {
         (self.blocks.len().max(self.batch_at + HEADER_LEN) - self.commit_at) as u64
     }
 
+    /// The length of the commit being built, and of the sealed one unless that is synced.
+    pub fn unsynced(&self) -> u64 {
+        self.sealed_bytes + self.staged()
+    }
+
     /// Starts a new batch within the same commit, and returns its offset.
     pub fn begin_batch(&mut self, index: &QueueIndex, time: Timestamp) -> u64 {
         if self.blocks.len() > self.batch_at + HEADER_LEN {
-            self.write_header(index, self.last.oldest_needed, time);
-            (self.batch_at, self.sealed) = (self.blocks.len(), self.sealed + 1);
+            self.end_batch(index, self.sealed.oldest_needed, time);
+            self.earlier_batches += 1;
         }
         self.start + self.batch_at as u64
     }
 
-    fn write_header(&mut self, queue_index: &QueueIndex, oldest_needed: u32, time: Timestamp) -> BatchHeader {
-        let (kind, synced, next_id) = (BatchKind::Records, self.last.index, queue_index.next_id);
-        let index = synced + self.sealed + 1;
-        let header = BatchHeader { kind, salt: self.last.salt, index, synced, time, next_id, oldest_needed };
+    /// The header calls the last sealed batch synced, which it will be by the time that this one is written.
+    fn end_batch(&mut self, queue_index: &QueueIndex, oldest_needed: u32, time: Timestamp) -> BatchHeader {
+        let BatchHeader { salt, index: synced, .. } = self.sealed;
+        let (kind, index, next_id) =
+            (BatchKind::Records, synced + self.earlier_batches + 1, queue_index.next_id);
+        let header = BatchHeader { kind, salt, index, synced, time, next_id, oldest_needed };
         self.blocks.resize(self.commit_at + self.staged() as usize);
-        header.write(&mut self.blocks[self.batch_at..]);
+        header.write_with(self.body_checksum, &mut self.blocks[self.batch_at..]);
+        (self.batch_at, self.body_checksum) = (self.blocks.len(), salt.checksum(&[]));
         header
     }
 
     /// Adds records to the batch, and fills in their positions and checksums in place.
     pub fn stage(&mut self, records: &mut [u8], queue_index: &mut QueueIndex) {
         self.blocks.resize(self.commit_at + self.staged() as usize);
-        let (mut offset, mut rest) = (self.start + self.blocks.len() as u64, &mut *records);
-        while let Some(record) = record::length(rest).and_then(|length| rest.split_off_mut(..length)) {
-            queue_index.stamp(record, self.last.salt);
-            queue_index.apply(record, self.segment, offset).expect("the switch reads its own records");
-            offset += record.len() as u64;
-        }
+        let offset = self.start + self.blocks.len() as u64;
+        queue_index.append(records, self.segment, offset).expect("the switch reads its own records");
+        self.body_checksum = self.sealed.salt.sign_all(records, self.body_checksum);
         self.blocks.extend(records);
     }
 
-    /// Writes and syncs the commit, and returns its length. `None` means that the disk is full, and the call may be
-    /// repeated. A failed sync is final: the kernel may have dropped the data, and would not report that twice.
-    pub fn commit(&mut self, index: &QueueIndex, oldest_needed: u32, now: Timestamp) -> Result<Option<u64>> {
-        let (length, header) = (self.staged(), self.write_header(index, oldest_needed, now));
-        match self.blocks.write(&*self.file, self.start) {
-            Err(error) if super::disk::is_full(&error) => return Ok(None),
-            written => written.during("write", &*self.disk, &self.name)?,
-        }
-        self.file.sync().during("sync", &*self.disk, &self.name)?;
-        self.start += self.blocks.keep_tail() as u64;
-        (self.commit_at, self.batch_at) = (self.blocks.len(), self.blocks.len());
-        (self.sealed, self.last) = (0, header);
-        Ok(Some(length))
+    /// Ends the commit being built, and begins the next.
+    pub fn seal(&mut self, index: &QueueIndex, oldest_needed: u32, now: Timestamp) -> PendingWrite {
+        assert_eq!(self.sealed_bytes, 0, "a commit is sealed only when the one before is synced");
+        (self.sealed_bytes, self.sealed) = (self.staged(), self.end_batch(index, oldest_needed, now));
+        let blocks = std::mem::replace(&mut self.blocks, std::mem::take(&mut self.unused));
+        let (offset, whole) = (self.start, blocks.len() / BLOCK * BLOCK);
+        self.blocks.resize(0);
+        self.blocks.extend(&blocks[whole..]);
+        self.start += whole as u64;
+        (self.commit_at, self.batch_at, self.earlier_batches) = (self.blocks.len(), self.blocks.len(), 0);
+        PendingWrite { file: self.file.clone(), path: self.path.clone(), blocks, offset }
+    }
+
+    /// Takes back the sealed commit, and returns its length.
+    pub fn note_synced(&mut self, write: PendingWrite) -> u64 {
+        (self.last, self.unused) = (self.sealed, write.blocks);
+        std::mem::take(&mut self.sealed_bytes)
     }
 }

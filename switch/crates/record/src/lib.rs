@@ -109,6 +109,12 @@ pub fn split(mut batch: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || batch.split_off(..length(batch)?))
 }
 
+/// Like [`split`], for records that are to be changed in place.
+#[inline]
+pub fn split_mut(mut batch: &mut [u8]) -> impl Iterator<Item = &mut [u8]> {
+    std::iter::from_fn(move || batch.split_off_mut(..length(batch)?))
+}
+
 pub fn write_replication(out: &mut impl BufMut, parts: &[&[u8]]) {
     write_prefix(out, REPLICATION, PREFIX_LEN + parts.iter().map(|part| part.len()).sum::<usize>());
     parts.iter().for_each(|part| out.put_slice(part));

@@ -138,11 +138,13 @@ impl<'a> MessageRecord<'a> {
 
     #[inline]
     pub fn deliveries(&self) -> impl Iterator<Item = Delivery<'a>> + use<'a> {
-        let mut rest = self.split_tail().0;
-        std::iter::from_fn(move || {
-            let (header, addressees) = rest.split_off(..delivery_length(rest)?)?.split_first_chunk()?;
-            Some(Delivery { header, addressees })
-        })
+        split_deliveries(self.split_tail().0)
+    }
+
+    /// How many of the deliveries are not settled, up to `u16::MAX`.
+    #[inline]
+    pub fn unsettled_deliveries(&self) -> u16 {
+        count_unsettled(self.split_tail().0)
     }
 
     /// Appends the whole record.
@@ -206,6 +208,23 @@ fn delivery_length(bytes: &[u8]) -> Option<usize> {
     Some(DELIVERY_HEADER_LEN + ADDRESSEE_LEN * usize::from(count))
 }
 
+#[inline]
+fn split_deliveries(mut bytes: &[u8]) -> impl Iterator<Item = Delivery<'_>> {
+    std::iter::from_fn(move || {
+        let (header, addressees) = bytes.split_off(..delivery_length(bytes)?)?.split_first_chunk()?;
+        Some(Delivery { header, addressees })
+    })
+}
+
+#[inline]
+fn count_unsettled(deliveries: &[u8]) -> u16 {
+    if deliveries.len() == DELIVERY_HEADER_LEN + ADDRESSEE_LEN && deliveries[DELIVERY_FLAGS] & SETTLED == 0 {
+        return 1;
+    }
+    let count = split_deliveries(deliveries).filter(|delivery| !delivery.is_settled()).count();
+    count.try_into().unwrap_or(u16::MAX)
+}
+
 /// The addressees of one message that go one way: to one link, or to the intercept for one reason.
 #[derive(Clone, Copy)]
 pub struct Delivery<'a> {
@@ -259,6 +278,13 @@ impl<'a> Delivery<'a> {
         self.has(MAYBE_SENT)
     }
 
+    /// Whether the delivery is neither settled nor intercepted, and has no mark from the intercept.
+    #[inline]
+    pub fn is_queued(&self) -> bool {
+        const TESTED: u16 = u16::from_le_bytes([SETTLED | MAYBE_SENT, u8::MAX]);
+        u16::from_le_bytes(field(self.header, DELIVERY_FLAGS)) & TESTED == 0
+    }
+
     /// Whether both are the same delivery of one record.
     pub fn is_same_as(&self, other: &Delivery<'_>) -> bool {
         (self.header, self.addressees) == (other.header, other.addressees)
@@ -310,13 +336,42 @@ impl DeliveryMut<'_> {
     }
 }
 
+/// What the journal needs of a message record to queue its deliveries, which can be changed in place.
+pub struct MessageMut<'a> {
+    pub id: MessageId,
+    pub priority: Priority,
+    pub is_carried_forward: bool,
+    deliveries: &'a mut [u8],
+}
+
+impl<'a> MessageMut<'a> {
+    #[inline]
+    pub fn parse(record: &'a mut [u8]) -> Option<MessageMut<'a>> {
+        let message = MessageRecord::parse(record)?;
+        let (id, priority, is_carried_forward) =
+            (message.id(), message.priority, message.is_carried_forward());
+        let (text, length) = (message.bytes.len(), message.split_tail().0.len());
+        let deliveries = &mut record[MESSAGE_HEADER_LEN..][text..][..length];
+        Some(MessageMut { id, priority, is_carried_forward, deliveries })
+    }
+
+    /// How many of the deliveries are not settled, up to `u16::MAX`.
+    #[inline]
+    pub fn unsettled_deliveries(&self) -> u16 {
+        count_unsettled(self.deliveries)
+    }
+
+    #[inline]
+    pub fn deliveries(self) -> impl Iterator<Item = DeliveryMut<'a>> {
+        let mut rest = self.deliveries;
+        std::iter::from_fn(move || rest.split_off_mut(..delivery_length(rest)?).map(DeliveryMut))
+    }
+}
+
 /// The deliveries of `record`, or none if it is not a message record.
 #[inline]
 pub fn deliveries_mut(record: &mut [u8]) -> impl Iterator<Item = DeliveryMut<'_>> {
-    let (start, length) = MessageRecord::parse(record)
-        .map_or((0, 0), |message| (MESSAGE_HEADER_LEN + message.bytes.len(), message.split_tail().0.len()));
-    let mut rest = &mut record[start..][..length];
-    std::iter::from_fn(move || rest.split_off_mut(..delivery_length(rest)?).map(DeliveryMut))
+    MessageMut::parse(record).into_iter().flat_map(MessageMut::deliveries)
 }
 
 pub fn set_carried_forward(message: &mut [u8]) {

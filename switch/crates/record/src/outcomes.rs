@@ -52,6 +52,18 @@ impl<'a> Outcomes<'a> {
     }
 }
 
+impl Outcomes<'_> {
+    /// Passes over outcomes of the commonest kind, a delivery by the link's own session, for as long as `is_handled` is
+    /// true of their queue and position.
+    #[inline]
+    pub fn skip_delivered(&mut self, mut is_handled: impl FnMut(QueueId, u64) -> bool) {
+        let skipped = self.entries.as_chunks::<OUTCOME_LEN>().0.iter().take_while(|&entry| {
+            entry[5] == 1 && queue_at(entry).is_some_and(|queue| is_handled(queue, u64_at(entry, 8)))
+        });
+        self.entries = &self.entries[OUTCOME_LEN * skipped.count()..];
+    }
+}
+
 impl Iterator for Outcomes<'_> {
     type Item = Outcome;
 

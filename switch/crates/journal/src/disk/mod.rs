@@ -34,7 +34,7 @@ pub trait Disk: Send + Sync {
     }
 }
 
-pub trait File: Send {
+pub trait File: Send + Sync {
     /// Returns how many bytes were read, which is fewer than asked for only at the end of the file.
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     fn write_at(&self, buffer: &[u8], offset: u64) -> io::Result<()>;

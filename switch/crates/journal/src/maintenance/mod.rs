@@ -74,7 +74,7 @@ impl Maintenance {
         self.no_space_at = self.no_space_at.filter(|_| log.wants_spare());
         self.report_room(log);
         self.update_coverage(log)?;
-        if self.is_task_running || !log.is_written || replica.as_ref().is_some_and(|it| it.is_truncating) {
+        if self.is_task_running || !log.is_written() || replica.as_ref().is_some_and(|it| it.is_truncating) {
             return Ok(None);
         }
         let may_retry = self.no_space_at.is_none_or(|then| now.since(then) >= SPACE_RETRY || now < then);
@@ -158,7 +158,7 @@ impl Maintenance {
     pub fn room_for_changes(&mut self, bytes: u64, log: &Appender) -> Room {
         let queued_bytes: u64 = log.queued.iter().map(|batch| batch.records.len() as u64).sum();
         let bytes = *self.room_wanted.insert(bytes + queued_bytes);
-        if !log.is_written {
+        if log.lacks_space() {
             Room::None
         } else if log.segments.has_room_for_changes(bytes) {
             Room::Now
@@ -206,7 +206,7 @@ impl Maintenance {
     /// and the little room that a shrinking backlog frees on a full disk does not count as room.
     fn report_room(&mut self, log: &Appender) {
         let directory = || log.disk.path("").display().to_string();
-        if !self.reported_full && !log.has_room() && (self.no_space_at.is_some() || !log.is_written) {
+        if !self.reported_full && !log.has_room() && (self.no_space_at.is_some() || log.lacks_space()) {
             warn!(directory = directory(), "the disk is full: senders are pushed back, and delivery goes on");
             self.reported_full = true;
         } else if self.reported_full && log.has_room() && self.no_space_at.is_none() {
@@ -219,7 +219,7 @@ impl Maintenance {
         JournalStats {
             bytes: log.segments.total_length,
             segments: log.segments.count(),
-            undelivered_bytes: log.index.live_bytes,
+            undelivered_bytes: log.index.live_bytes(),
             intercepted: log.index.intercepted,
             full: self.reported_full,
             oldest: self.coverage.oldest,
@@ -235,7 +235,7 @@ fn can_free_space(log: &Appender) -> bool {
 
 fn prepare_spare(log: &Appender, length: u64, recycle: Option<u32>) -> BackgroundTask {
     let spare = Spare { number: log.segments.next_spare_number(), length };
-    let skip_zeros = log.segments.should_skip_zeros(log.index.live_bytes);
+    let skip_zeros = log.segments.should_skip_zeros(log.index.live_bytes());
     BackgroundTask::Prepare { spare, recycle, skip_zeros }
 }
 

@@ -61,7 +61,7 @@ impl Retention {
         }
         let (space, segments) = (log.disk.space().during("measure", &*log.disk, "")?, &log.segments);
         // One more segment is needed than there are spares, since a new one is started before the oldest is removed.
-        let spares = (SPARE_SEGMENTS + 1) * segments.segment_bytes + log.index.live_bytes / SPARE_ONE_IN;
+        let spares = (SPARE_SEGMENTS + 1) * segments.segment_bytes + log.index.live_bytes() / SPARE_ONE_IN;
         let reserved = space.size / KEPT_FREE_ONE_IN + spares;
         let left = (space.free + segments.total_length + segments.spare_bytes).saturating_sub(reserved);
         // On a file system that reports no size, a full disk is the only limit.
@@ -89,7 +89,7 @@ impl Retention {
 
     pub fn should_retire(&self, log: &Appender, pressure: Pressure) -> bool {
         let (segments, oldest) = (&log.segments, log.segments.oldest());
-        let (live, live_here) = (log.index.live_bytes, log.index.live_bytes_in(oldest.number));
+        let (live, live_here) = (log.index.live_bytes(), log.index.live_bytes_in(oldest.number));
         let garbage = segments.total_used.saturating_sub(live);
         let gains = |least: u64| live_here <= oldest.used / 2 || garbage >= least.max(segments.segment_bytes);
         // Age alone rewrites a backlog only to get rid of finished messages in or behind it, and only seldom.

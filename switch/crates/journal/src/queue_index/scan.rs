@@ -49,7 +49,7 @@ pub struct QueueScan {
 impl QueueScan {
     /// Starts a scan in the order of link, priority and position.
     pub fn begin(index: &QueueIndex, area: Area, matcher: Matcher, after: Option<DeliveryId>) -> QueueScan {
-        let cursors = index.queues().filter_map(|(queue, IndexedQueue { positions, slots })| {
+        let cursors = index.queues().filter_map(|(queue, IndexedQueue { slots, .. })| {
             let start = match after {
                 Some(DeliveryId(last, _)) if queue < last => return None,
                 Some(DeliveryId(last, position)) if queue == last => position.saturating_add(1),
@@ -58,7 +58,7 @@ impl QueueScan {
             let is_wanted = matcher.link.is_none_or(|link| link == queue.link)
                 && matcher.filter.priority.is_none_or(|priority| priority == queue.priority)
                 && if area == Area::Queues { slots.waiting > 0 } else { slots.has_intercepted };
-            let cursor = QueueCursor { location: None, queue, start, end: positions.tail };
+            let cursor = QueueCursor { location: None, queue, start, end: slots.tail() };
             (is_wanted && start < cursor.end).then_some(Reverse(cursor))
         });
         let (cursors, rejected) = (cursors.collect(), DeliverySet::default());

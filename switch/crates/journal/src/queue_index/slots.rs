@@ -1,17 +1,17 @@
-//! One queue's part of the index: a sparse array from position to the location on disk, in sixteen bytes a delivery.
+//! One queue's part of the index: from a delivery's position to its location on disk, in sixteen bytes.
+//!
+//! Most deliveries are finished soon after they are added. So the latest are in a ring, and only those that stay
+//! are moved on to [pages](SlotPages).
 
-use std::cell::Cell;
-use std::collections::BTreeMap;
-use std::num::NonZeroU16;
-use std::ops::Range;
-use std::sync::Arc;
+use std::num::{NonZeroU16, NonZeroU32};
+use std::ops::{Range, RangeInclusive};
 
 use matip_record::Reason;
 
-/// With this many slots, a page and its counts take just under 2 KiB.
-const PAGE_SLOTS: u64 = 126;
-/// The memory that a delivery takes, including its part of a page's counts.
-pub const INDEX_BYTES_PER_DELIVERY: usize = size_of::<SlotPage>().div_ceil(PAGE_SLOTS as usize);
+use super::pages::SlotPages;
+
+/// The lengths that a ring can have, in powers of two.
+const RING_SLOTS: RangeInclusive<usize> = 8..=4096;
 
 /// Where a message's record is on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -35,102 +35,159 @@ pub struct IndexSlot {
 
 impl IndexSlot {
     /// The bytes of the record that are charged to this delivery: an equal part for each.
+    #[inline]
     pub fn weight(&self) -> u64 {
-        self.location.length.div_ceil(self.deliveries.get().into()).into()
+        (self.location.length.wrapping_sub(1) / NonZeroU32::from(self.deliveries)) as u64 + 1
     }
 
+    #[inline]
     pub(crate) fn is_waiting(&self) -> bool {
         self.reason.is_none()
     }
 }
 
-/// The live deliveries of one queue. Pages are copied on write, so a checkpoint can clone it and take its time.
+/// The live deliveries of one queue.
 #[derive(Clone, Default)]
 pub struct QueueSlots {
-    pages: BTreeMap<u64, Arc<SlotPage>>,
+    /// The position that the next delivery will get.
+    tail: u64,
+    /// Has a place for each of the last positions before the tail. All that it holds comes after all that the pages do.
+    ring: Box<[Option<IndexSlot>]>,
+    pages: SlotPages,
     /// How many deliveries are waiting for the link, as opposed to being in the intercept.
     pub(crate) waiting: u64,
-    /// No earlier page has a waiting delivery. This way a long run of intercepted ones is skipped only once.
-    first_waiting_page: Cell<u64>,
     /// Whether any delivery has ever been intercepted. If not, a scan of the intercept skips this queue.
     pub(super) has_intercepted: bool,
 }
 
-#[derive(Clone)]
-struct SlotPage {
-    slots: [Option<IndexSlot>; PAGE_SLOTS as usize],
-    count: u16,
-    waiting: u16,
-    /// No slot points into an earlier segment.
-    oldest: u32,
-}
-
 impl QueueSlots {
+    #[inline]
+    pub(super) fn tail(&self) -> u64 {
+        self.tail
+    }
+
+    /// The positions that the ring has places for.
+    fn ring_span(&self) -> Range<u64> {
+        self.tail.saturating_sub(self.ring.len() as u64)..self.tail
+    }
+
+    #[inline]
+    fn ring_index(&self, position: u64) -> usize {
+        position as usize & self.ring.len().wrapping_sub(1)
+    }
+
+    #[inline]
+    fn ring_place(&mut self, position: u64) -> Option<&mut Option<IndexSlot>> {
+        let is_recent = self.tail.wrapping_add(!position) < self.ring.len() as u64;
+        is_recent.then(|| &mut self.ring[self.ring_index(position)])
+    }
+
+    fn ring_from(&self, start: u64) -> impl Iterator<Item = (u64, IndexSlot)> {
+        let positions = self.ring_span().start.max(start)..self.tail;
+        positions.filter_map(|position| Some((position, self.ring[self.ring_index(position)]?)))
+    }
+
     pub(super) fn get(&self, position: u64) -> Option<IndexSlot> {
-        self.pages.get(&(position / PAGE_SLOTS))?.slots[(position % PAGE_SLOTS) as usize]
+        let recent = self.ring_span().contains(&position).then(|| self.ring[self.ring_index(position)]);
+        recent.flatten().or_else(|| self.pages.get(position))
+    }
+
+    /// Adds a waiting delivery at the tail. Returns false, and does nothing, if the ring has no room for it.
+    #[inline]
+    pub(super) fn try_push(&mut self, slot: &IndexSlot) -> bool {
+        let Some(place @ None) = self.ring.get_mut(self.ring_index(self.tail)) else { return false };
+        *place = Some(*slot);
+        self.tail += 1;
+        self.waiting += 1;
+        true
     }
 
     /// Returns the slot that was at `position` before.
-    #[inline]
     pub(super) fn insert(&mut self, position: u64, slot: IndexSlot) -> Option<IndexSlot> {
-        let empty = || Arc::new(SlotPage { slots: [None; _], count: 0, waiting: 0, oldest: u32::MAX });
-        let page = Arc::make_mut(self.pages.entry(position / PAGE_SLOTS).or_insert_with(empty));
-        let old = page.slots[(position % PAGE_SLOTS) as usize].replace(slot);
-        page.count += u16::from(old.is_none());
-        let (waits, waited) = (slot.is_waiting(), old.is_some_and(|old| old.is_waiting()));
-        page.waiting = page.waiting + u16::from(waits) - u16::from(waited);
-        self.waiting = self.waiting + u64::from(waits) - u64::from(waited);
-        if waits {
-            self.first_waiting_page.update(|first| first.min(position / PAGE_SLOTS));
-        } else {
-            self.has_intercepted = true;
+        if position >= self.tail {
+            self.skip_to(position);
+            self.make_room();
+            self.tail += 1;
+            self.ring[self.ring_index(position)] = Some(slot);
+            return self.count(slot, None);
         }
-        page.oldest = page.oldest.min(slot.location.segment);
-        old
+        let old = match self.ring_place(position) {
+            Some(Some(old)) => Some(std::mem::replace(old, slot)),
+            Some(None) => {
+                self.compact();
+                self.pages.insert(position, slot)
+            }
+            None => self.pages.insert(position, slot),
+        };
+        self.count(slot, old)
     }
 
-    /// Frees a page that becomes empty, unless it holds `tail`, where the next delivery goes.
-    #[inline]
-    pub(super) fn remove(&mut self, position: u64, tail: u64) -> Option<IndexSlot> {
-        let number = position / PAGE_SLOTS;
-        let page = Arc::make_mut(self.pages.get_mut(&number)?);
-        let old = page.slots[(position % PAGE_SLOTS) as usize].take()?;
-        page.count -= 1;
-        page.waiting -= u16::from(old.is_waiting());
-        self.waiting -= u64::from(old.is_waiting());
-        if page.count == 0 && number < tail / PAGE_SLOTS {
-            self.pages.remove(&number);
+    fn count(&mut self, new: IndexSlot, old: Option<IndexSlot>) -> Option<IndexSlot> {
+        self.has_intercepted |= !new.is_waiting();
+        self.waiting += u64::from(new.is_waiting());
+        old.inspect(|old| self.waiting -= u64::from(old.is_waiting()))
+    }
+
+    /// Moves the tail on to `position`, unless it is past that.
+    pub(super) fn skip_to(&mut self, position: u64) {
+        if position > self.tail {
+            self.compact();
+            self.tail = position;
         }
+    }
+
+    /// Frees the ring's place for the tail.
+    fn make_room(&mut self) {
+        if self.ring.get(self.ring_index(self.tail)).is_some_and(Option::is_none) {
+            return;
+        }
+        let length = (2 * self.ring.len()).clamp(*RING_SLOTS.start(), *RING_SLOTS.end());
+        let mut ring = vec![None; length];
+        if length == self.ring.len() {
+            self.compact();
+        }
+        self.ring_from(0).for_each(|(position, slot)| ring[position as usize % length] = Some(slot));
+        self.ring = ring.into();
+    }
+
+    /// Moves the ring's slots to the pages, and frees the ring.
+    pub(super) fn compact(&mut self) {
+        if !self.ring.is_empty() {
+            let mut pages = std::mem::take(&mut self.pages);
+            pages.extend(self.ring_from(0));
+            (self.pages, self.ring) = (pages, Box::default());
+        }
+    }
+
+    /// Removes a waiting delivery, if it is in the ring and its record is in `segment`.
+    #[inline]
+    pub(super) fn try_remove(&mut self, position: u64, segment: u32) -> Option<IndexSlot> {
+        let place = self.ring_place(position)?;
+        let old = place.filter(|slot| slot.is_waiting() && slot.location.segment == segment)?;
+        *place = None;
+        self.waiting -= 1;
         Some(old)
     }
 
-    /// Frees the page that was kept for the next delivery, if it is empty.
-    pub(super) fn free_empty_page(&mut self) {
-        if let Some(last) = self.pages.last_entry().filter(|last| last.get().count == 0) {
-            last.remove();
-        }
-        if self.pages.is_empty() {
-            // A map that has been emptied keeps its root node.
-            self.pages = BTreeMap::new();
-        }
+    pub(super) fn remove(&mut self, position: u64) -> Option<IndexSlot> {
+        let old = self.ring_place(position).and_then(Option::take).or_else(|| self.pages.remove(position))?;
+        self.waiting -= u64::from(old.is_waiting());
+        Some(old)
     }
 
     /// The position of the first waiting delivery, and where its record is.
     pub(crate) fn first_waiting(&self) -> Option<(u64, RecordLocation)> {
-        let mut pages = (self.waiting > 0).then(|| self.pages.range(self.first_waiting_page.get()..))?;
-        let (&number, _) = pages.find(|(_, page)| page.waiting > 0)?;
-        self.first_waiting_page.set(number);
-        let mut slots = self.range(number * PAGE_SLOTS..u64::MAX);
-        slots.find(|(_, slot)| slot.is_waiting()).map(|(position, slot)| (position, slot.location))
+        let is_waiting = |(_, slot): &(u64, IndexSlot)| slot.is_waiting();
+        let first = match (self.waiting > 0).then(|| self.pages.waiting_from())? {
+            Some(start) => self.pages.iter_from(start).find(is_waiting),
+            None => self.ring_from(0).find(is_waiting),
+        };
+        first.map(|(position, slot)| (position, slot.location))
     }
 
     pub(super) fn range(&self, positions: Range<u64>) -> impl Iterator<Item = (u64, IndexSlot)> {
-        let pages = self.pages.range(positions.start / PAGE_SLOTS..);
-        let slots = pages.flat_map(|(number, page)| (number * PAGE_SLOTS..).zip(&page.slots));
-        slots
-            .filter_map(|(position, slot)| Some((position, (*slot)?)))
-            .skip_while(move |&(position, _)| position < positions.start)
-            .take_while(move |&(position, _)| position < positions.end)
+        let all = self.pages.iter_from(positions.start).chain(self.ring_from(positions.start));
+        all.take_while(move |&(position, _)| position < positions.end)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (u64, IndexSlot)> {
@@ -139,48 +196,74 @@ impl QueueSlots {
 
     /// Adds the locations that are in `segment` to `out`. No slot may point into an earlier segment.
     pub(super) fn add_locations_in(&mut self, segment: u32, out: &mut Vec<RecordLocation>) {
-        for page in self.pages.values_mut().filter(|page| page.oldest <= segment) {
-            let all = || page.slots.iter().flatten().map(|slot| slot.location);
-            out.extend(all().filter(|location| location.segment == segment));
-            Arc::make_mut(page).oldest = all().map(|location| location.segment).min().unwrap_or(u32::MAX);
-        }
+        self.pages.add_locations_in(segment, out);
+        let recent = self.ring.iter().flatten().map(|slot| slot.location);
+        out.extend(recent.filter(|location| location.segment == segment));
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use std::collections::BTreeMap;
 
-    #[test]
-    fn only_an_empty_page_is_freed() {
-        let location = RecordLocation { segment: 1, offset: 0, length: 1 };
-        let slot =
-            IndexSlot { location, deliveries: NonZeroU16::MIN, reason: None, possible_duplicate: false };
-        let mut slots = QueueSlots::default();
-        for position in 0..2 {
-            slots.insert(position, slot);
-            slots.free_empty_page();
-            assert_eq!(slots.first_waiting(), Some((position, location)));
-            assert_eq!((slots.remove(position, position + 1), slots.pages.len()), (Some(slot), 1));
-            slots.free_empty_page();
-            assert!(slots.pages.is_empty());
-        }
+    use super::*;
+    use crate::queue_index::pages::PAGE_SLOTS;
+
+    fn slot(offset: u32, reason: Option<Reason>) -> IndexSlot {
+        let location = RecordLocation { segment: 1, offset, length: 1 };
+        IndexSlot { location, deliveries: NonZeroU16::MIN, reason, possible_duplicate: false }
     }
 
     #[test]
-    fn the_count_and_the_first_of_the_waiting_deliveries_agree_with_a_search() {
+    fn a_queue_that_flows_needs_no_page_and_an_idle_one_no_memory() {
+        let mut slots = QueueSlots::default();
+        for position in 0..10_000 {
+            slots.insert(position, slot(0, None));
+            position.checked_sub(10).inspect(|&oldest| assert!(slots.remove(oldest).is_some()));
+            assert!(slots.pages.count() == 0 && slots.ring.len() <= 16);
+        }
+        slots.compact();
+        assert!((9_990..10_000).all(|position| slots.remove(position).is_some()));
+        assert_eq!((slots.pages.count(), slots.ring.len()), (0, 0));
+    }
+
+    #[test]
+    fn a_delivery_that_stays_takes_one_page_however_many_pass_it() {
+        let mut slots = QueueSlots::default();
+        slots.insert(0, slot(7, None));
+        for position in 1..10 * *RING_SLOTS.end() as u64 {
+            slots.insert(position, slot(0, None));
+            slots.remove(position);
+        }
+        assert_eq!((slots.get(0), slots.pages.count()), (Some(slot(7, None)), 1));
+        assert!(RING_SLOTS.contains(&slots.ring.len()));
+    }
+
+    #[test]
+    fn the_slots_agree_with_a_map() {
         let (mut random, mut slots) = (fastrand::Rng::with_seed(1), QueueSlots::default());
+        let mut map = BTreeMap::new();
         for round in 0..20_000 {
             // Few deliveries wait at a time, so that whole pages have none.
-            let reason = (random.u8(..) > 2).then_some(Reason::Operator);
-            let location = RecordLocation { segment: 1, offset: round, length: 1 };
-            let slot = IndexSlot { location, deliveries: NonZeroU16::MIN, reason, possible_duplicate: false };
-            let (position, tail) = (random.u64(..5 * PAGE_SLOTS), 5 * PAGE_SLOTS);
-            let _ = if random.bool() { slots.insert(position, slot) } else { slots.remove(position, tail) };
+            let new = slot(round, (random.u8(..) > 8).then_some(Reason::Operator));
+            let (tail, span) = (slots.tail, [10, 5 * PAGE_SLOTS][random.usize(..2)]);
+            let near = random.u64(tail.saturating_sub(span)..tail + 2);
+            match random.u16(..1000) {
+                0 => slots.compact(),
+                1..300 => {
+                    let is_pushed = new.is_waiting() && slots.try_push(&new);
+                    assert_eq!(if is_pushed { None } else { slots.insert(tail, new) }, map.insert(tail, new));
+                }
+                300..320 => assert_eq!(slots.insert(near, new), map.insert(near, new)),
+                _ => assert_eq!(slots.try_remove(near, 1).or_else(|| slots.remove(near)), map.remove(&near)),
+            }
             if round % 7 == 0 {
-                let waiting = || slots.iter().filter(|(_, slot)| slot.reason.is_none());
+                let waiting = || map.iter().filter(|(_, slot)| slot.is_waiting());
                 assert_eq!(slots.waiting, waiting().count() as u64);
-                assert_eq!(slots.first_waiting(), waiting().next().map(|(at, slot)| (at, slot.location)));
+                assert_eq!(slots.first_waiting(), waiting().next().map(|(&at, slot)| (at, slot.location)));
+                assert_eq!(slots.get(near), map.get(&near).copied());
+                let range = near..near + span;
+                assert!(slots.range(range.clone()).eq(map.range(range).map(|(&at, &slot)| (at, slot))));
             }
         }
     }

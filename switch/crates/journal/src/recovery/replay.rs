@@ -82,6 +82,7 @@ impl Recovered {
         if !opening.follows(self.last) {
             return Err(listing.open_segment(segment - 1)?.damaged(self.ends[&(segment - 1)]));
         }
+        self.index.compact();
         let mut offset = 0;
         while let Some((parsed, body)) = reader.batch(offset, opening.salt)?
             && parsed.header.follows(self.last)

@@ -49,8 +49,7 @@ impl SnapshotReader {
         }
         let locations = read_plan::take_bytes(&mut self.unread, PART_BYTES);
         let mut records = ReadPlan::new(locations, self.entries.salt).run(&*self.entries.disk)?;
-        let mut rest = &mut records[..];
-        while let Some(record) = record::length(rest).and_then(|length| rest.split_off_mut(..length)) {
+        for record in record::split_mut(&mut records) {
             self.index.prepare_to_carry(record);
         }
         Ok((!records.is_empty()).then(|| records.freeze()))

@@ -168,7 +168,7 @@ impl SegmentSet {
 
     /// The bytes that the workers' batches may take. If nothing could need carrying forward, that is all the room.
     pub fn room_for_batches(&self, index: &QueueIndex) -> u64 {
-        let may_need_to_carry = index.live_bytes > index.live_bytes_in(self.newest().number);
+        let may_need_to_carry = index.live_bytes() > index.live_bytes_in(self.newest().number);
         self.room_beyond(if may_need_to_carry { 5 } else { 0 }).unwrap_or(0)
     }
 

@@ -1,0 +1,120 @@
+//! Signs a batch's records in one pass, by carry-less multiplication.
+//!
+//! CRCs are linear, so the checksum of a body follows from those of its records. `crc32fast` can combine them too, but
+//! takes longer for that than for reading a record again, and spends half of its time on a short record in setting up.
+//! The method is that of Gopal et al., *Fast CRC Computation for Generic Polynomials Using PCLMULQDQ Instruction*.
+//!
+//! A `u32` here is a polynomial over GF(2) modulo the CRC's own, P, with the coefficient of x⁰ in its highest bit.
+
+use std::arch::x86_64::*;
+
+use matip_record as record;
+
+use super::{Salt, crc32};
+
+const POLYNOMIAL: u32 = 0xEDB8_8320;
+/// The constants of a Barrett reduction: ⌊x⁹⁵ / P⌋, and P with its leading term.
+const QUOTIENT: u64 = 0xB4E5_B025_F701_1641;
+const MODULUS: u64 = (POLYNOMIAL as u64) << 1 | 1;
+/// A longer record is left to `crc32fast`, which uses wider registers.
+const SHORT: usize = 512;
+/// A longer record takes several multiplications to be combined.
+const STEP: usize = 2048;
+
+/// Multiplies `value` by x to the power of `exponent`, a bit at a time.
+const fn shift(mut value: u32, mut exponent: i32) -> u32 {
+    while exponent > 0 {
+        (value, exponent) = ((value >> 1) ^ ((value & 1) * POLYNOMIAL), exponent - 1);
+    }
+    while exponent < 0 {
+        (value, exponent) = ((value << 1) ^ ((value >> 31) * MODULUS as u32), exponent + 1);
+    }
+    value
+}
+
+/// The factor that moves a CRC on by so many bytes. It lacks the x³³ that [`multiply`] adds.
+const fn factor(bytes: i32) -> u32 {
+    shift(1 << 31, 8 * bytes - 33)
+}
+
+static FACTORS: [u32; STEP + 1] = {
+    let (mut factors, mut bytes) = ([factor(0); STEP + 1], 0);
+    while bytes < STEP {
+        factors[bytes + 1] = shift(factors[bytes], 8);
+        bytes += 1;
+    }
+    factors
+};
+
+/// From its nth byte on, this is the shuffle that moves the first n bytes of a block to its end, behind zeros.
+static ALIGN: [u8; 32] = *b"\x80\x80\x80\x80\x80\x80\x80\x80\x80\x80\x80\x80\x80\x80\x80\x80\
+    \x00\x01\x02\x03\x04\x05\x06\x07\x08\x09\x0A\x0B\x0C\x0D\x0E\x0F";
+
+#[inline]
+#[target_feature(enable = "pclmulqdq,avx")]
+fn load(block: &[u8; 16]) -> __m128i {
+    let block = u128::from_le_bytes(*block);
+    _mm_set_epi64x((block >> 64) as i64, block as i64)
+}
+
+/// Reduces the polynomial in the lowest 96 bits modulo P.
+#[inline]
+#[target_feature(enable = "pclmulqdq,avx")]
+fn reduce(value: __m128i) -> u32 {
+    let barrett = _mm_set_epi64x(MODULUS as i64, QUOTIENT as i64);
+    let multiple = _mm_clmulepi64_si128(_mm_clmulepi64_si128(value, barrett, 0x00), barrett, 0x10);
+    _mm_extract_epi32(_mm_xor_si128(value, multiple), 2) as u32
+}
+
+/// Returns `a` · `b` · x³³.
+#[inline]
+#[target_feature(enable = "pclmulqdq,avx")]
+fn multiply(a: u32, b: u32) -> u32 {
+    reduce(_mm_clmulepi64_si128(_mm_cvtsi32_si128(a as i32), _mm_cvtsi32_si128(b as i32), 0x00))
+}
+
+/// The CRC of `bytes` from a state of zero, which leading zeros do not change. `first` is their first block.
+#[inline]
+#[target_feature(enable = "pclmulqdq,avx")]
+fn remainder(first: &[u8; 16], bytes: &[u8]) -> u32 {
+    let factors = _mm_set_epi64x(const { factor(16) as i64 }, const { factor(24) as i64 });
+    let fold = |sum, block: &[u8; 16]| {
+        let [low, high] =
+            [_mm_clmulepi64_si128(sum, factors, 0x00), _mm_clmulepi64_si128(sum, factors, 0x11)];
+        _mm_xor_si128(_mm_xor_si128(low, load(block)), high)
+    };
+    let (head, mut blocks) = bytes[1..].as_rchunks();
+    let mut sum =
+        _mm_shuffle_epi8(load(first), load(ALIGN[1 + head.len()..].first_chunk().expect("it has 32 bytes")));
+    // Straight runs of blocks save a loop's instructions, and add up to any short record.
+    for run in [16, 8, 4, 2, 1] {
+        if let Some(run) = blocks.split_off(..run) {
+            sum = run.iter().fold(sum, fold);
+        }
+    }
+    reduce(_mm_xor_si128(_mm_clmulepi64_si128(sum, factors, 0x10), _mm_srli_si128(sum, 8)))
+}
+
+/// See [`Salt::sign_all`].
+#[target_feature(enable = "pclmulqdq,avx")]
+pub fn sign_all(salt: Salt, mut records: &mut [u8], mut crc: u32) -> u32 {
+    // These four bytes take a state of zero to the salt. They stand in for a signature until that is known.
+    let seed = multiply(!salt.0, const { factor(-4) });
+    while let Some(length) = record::length(records) {
+        let record;
+        (record, records) = records.split_at_mut(length);
+        record[..4].copy_from_slice(&seed.to_le_bytes());
+        let signature = match record.first_chunk() {
+            Some(first) if length <= SHORT => !remainder(first, record),
+            _ => salt.checksum(&record[4..]),
+        };
+        record[..4].copy_from_slice(&signature.to_le_bytes());
+        // Two CRCs that start d apart and run over the same n bytes end d · x⁸ⁿ apart.
+        let (mut apart, mut bytes) = (!crc ^ signature ^ seed, length);
+        while bytes > STEP {
+            (apart, bytes) = (multiply(apart, FACTORS[STEP]), bytes - STEP);
+        }
+        crc = signature ^ multiply(apart, FACTORS[bytes]);
+    }
+    crc32(crc, records)
+}
