@@ -2,6 +2,7 @@
 
 use super::relay::Relay;
 use super::*;
+use crate::journal::{offset_of, segment};
 
 /// Makes the nodes `from` reach node `to` through a relay. They then know it by another address than its own, as behind NAT.
 fn relay(nodes: &Nodes, from: &[usize], to: usize) -> Relay {
@@ -25,6 +26,25 @@ fn a_cluster_serves_and_fails_over_at_a_round_trip_above_its_heartbeats_interval
     a.kill();
     wait_within(lan::LONG_TIMEOUT, "a node serves", || is_ready(&b) || is_ready(&c));
     receive([&b, &c][leader(&[&b, &c])], 0..3, 100);
+}
+
+#[test]
+fn a_follower_gets_entries_before_it_has_confirmed_the_earlier_ones() {
+    let nodes = Nodes::new();
+    let relay = relay(&nodes, &[0], 2);
+    let [a, _b, c] = nodes.form();
+    let has = |number| offset_of(&segment(c.site, 1), &padded("BA", number, 100)).is_some();
+    send(&a, 0..1, 100);
+    wait_until("c has confirmed all", || has(0) && member(&a, 2)["behind_entries"] == 0);
+
+    relay.hold_replies(true);
+    for number in 1..4 {
+        send(&a, number..number + 1, 100);
+        wait_until("c has the message", || has(number));
+    }
+    relay.hold_replies(false);
+    a.matip(&["cluster", "transfer", "c"]);
+    receive(&c, 0..4, 100);
 }
 
 #[test]

@@ -17,6 +17,7 @@ pub struct Relay {
 struct Path {
     round_trip_ms: AtomicU64,
     is_cut: AtomicBool,
+    holds_replies: AtomicBool,
 }
 
 impl Path {
@@ -37,8 +38,8 @@ impl Relay {
                     // TCP's handshake takes one round trip.
                     sleep(path.round_trip());
                     let Ok(far) = TcpStream::connect(target) else { return };
-                    carry(near.try_clone().unwrap(), far.try_clone().unwrap(), path.clone());
-                    carry(far, near, path);
+                    carry(near.try_clone().unwrap(), far.try_clone().unwrap(), path.clone(), false);
+                    carry(far, near, path, true);
                 });
             }
         });
@@ -47,6 +48,11 @@ impl Relay {
 
     pub fn set_round_trip(&self, milliseconds: u64) {
         self.path.round_trip_ms.store(milliseconds, Relaxed);
+    }
+
+    /// Holds back what the target sends, or lets it through again.
+    pub fn hold_replies(&self, hold: bool) {
+        self.path.holds_replies.store(hold, Relaxed);
     }
 
     /// Cuts the relay permanently.
@@ -63,9 +69,10 @@ impl Drop for Relay {
     }
 }
 
-fn carry(mut from: TcpStream, mut to: TcpStream, path: Arc<Path>) {
+fn carry(mut from: TcpStream, mut to: TcpStream, path: Arc<Path>, is_reply: bool) {
     let (sender, under_way) = mpsc::channel();
     to.set_nodelay(true).unwrap();
+    let own_path = path.clone();
     spawn(move || {
         let mut buffer = vec![0; 1 << 16];
         while let Ok(length @ 1..) = from.read(&mut buffer)
@@ -77,6 +84,9 @@ fn carry(mut from: TcpStream, mut to: TcpStream, path: Arc<Path>) {
     spawn(move || {
         let _ = under_way.iter().try_for_each(|(due, bytes)| {
             sleep(due.saturating_duration_since(Instant::now()));
+            while is_reply && own_path.holds_replies.load(Relaxed) && !own_path.is_cut.load(Relaxed) {
+                sleep(Duration::from_millis(1));
+            }
             to.write_all(&bytes)
         });
         let _ = to.shutdown(Shutdown::Both);

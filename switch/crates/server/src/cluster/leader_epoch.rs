@@ -7,6 +7,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use bytes::BytesMut;
@@ -15,6 +16,7 @@ use matip_common::mailbox::Waker;
 use matip_journal::{LogChannel, LogRequest};
 use matip_record::log::RecordBatch;
 use openraft::impls::ProgressResponder;
+use tokio::time::{Instant, sleep_until};
 use tracing::{info, warn};
 
 use super::TICK;
@@ -23,8 +25,11 @@ use super::node::{Node, WorkerRole};
 use super::types::{NodeId, Records};
 use super::watchdog::DISK_GRACE_LEASES;
 
-/// One entry is written while the one before waits for its majority. More in flight would only make entries smaller.
-const ENTRIES_IN_FLIGHT: usize = 2;
+/// So many entries may always wait for their majority. On a fast network, more would only make entries smaller.
+const ENTRIES_AT_ONCE: usize = 2;
+/// On a slower one, up to so many are spread over the time that one takes, but no closer together than this.
+const ENTRIES_IN_FLIGHT: usize = 16;
+const ENTRY_INTERVAL: Duration = Duration::from_millis(1);
 /// No batch is added to an entry if that would take it past this length.
 const ENTRY_BYTES: usize = 1 << 20;
 
@@ -109,8 +114,9 @@ async fn replicate(node: &Node, epoch: &Arc<LeaderEpoch>, waker: &AsyncWaker) ->
     node.assign_role(WorkerRole::Serve(epoch.clone(), stored));
 
     let (mut waiting, mut in_flight) = (VecDeque::new(), VecDeque::new());
+    let (mut interval, mut next_due) = (ENTRY_INTERVAL, Instant::now());
     loop {
-        while let Some(request) = log.requests.receive() {
+        for request in log.take_requests() {
             match request {
                 LogRequest::Append(batch) => waiting.push_back(batch),
                 LogRequest::Fetch(fetch) => {
@@ -119,19 +125,26 @@ async fn replicate(node: &Node, epoch: &Arc<LeaderEpoch>, waker: &AsyncWaker) ->
                 }
             }
         }
-        while in_flight.len() < ENTRIES_IN_FLIGHT && !waiting.is_empty() {
+        let may_propose = |in_flight: usize, due| {
+            in_flight < ENTRIES_AT_ONCE || (in_flight < ENTRIES_IN_FLIGHT && Instant::now() >= due)
+        };
+        while !waiting.is_empty() && may_propose(in_flight.len(), next_due) {
             let (batches, records) = next_entry(&mut waiting, entry_bytes);
-            let (responder, outcome) = ProgressResponder::complete_only();
+            let ((responder, outcome), now) = (ProgressResponder::complete_only(), Instant::now());
             node.raft.write(records).with_leader(epoch.term).responder(responder).await?;
-            in_flight.push_back((batches, outcome));
+            in_flight.push_back((batches, outcome, now));
+            next_due = now + interval;
         }
-        let can_propose = in_flight.len() < ENTRIES_IN_FLIGHT;
+        let (can_propose, has_room) =
+            (may_propose(in_flight.len(), next_due), in_flight.len() < ENTRIES_IN_FLIGHT);
         let outcome = tokio::select! {
             Some(outcome) = async { Some((&mut in_flight.front_mut()?.1).await) } => outcome,
-            () = waker.wait(|| !log.requests.is_empty()), if can_propose => continue,
+            () = waker.wait(|| !waiting.is_empty() || !log.requests.is_empty()), if can_propose => continue,
+            () = sleep_until(next_due), if has_room && !can_propose => continue,
         };
         outcome??;
-        let (batches, _) = in_flight.pop_front().expect("its outcome has just come");
+        let (batches, _, proposed) = in_flight.pop_front().expect("its outcome has just come");
+        interval = ENTRY_INTERVAL.max(proposed.elapsed() / ENTRIES_IN_FLIGHT as u32);
         // The batch that numbers new links has no reader.
         for batch in batches.into_iter().filter(|batch: &RecordBatch| batch.readers != 0) {
             batch.commit(|reader, answer| log.answer(reader, answer));

@@ -80,7 +80,7 @@ struct StorageState {
     has_snapshot: bool,
 }
 
-fn entry_bytes(entry: &Entry) -> usize {
+pub fn entry_bytes(entry: &Entry) -> usize {
     size_of::<Entry>() + if let EntryPayload::Normal(records) = &entry.payload { records.0.len() } else { 0 }
 }
 

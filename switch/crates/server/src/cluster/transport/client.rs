@@ -3,20 +3,23 @@
 use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use futures_util::{Stream, StreamExt, stream};
 use matip_journal::replica::SnapshotReader;
+use openraft::base::{BoxFuture, BoxStream};
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::v2::RaftNetworkV2;
 use openraft::network::{RPCOption, RaftNetworkFactory};
 use openraft::raft::{
-    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
-    VoteRequest, VoteResponse,
+    AppendEntriesRequest, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest,
+    VoteResponse,
 };
 use openraft::type_config::alias::SnapshotOf;
 use tokio::sync::{mpsc, oneshot};
 
 use super::connection::{RpcConnection, with_timeout};
+use super::pipeline::{AppendPipeline, Appended};
 use super::protocol::RaftCall;
 use super::{RpcReply, RpcRequest};
 use crate::cluster::context::NodeContext;
@@ -34,7 +37,12 @@ type PendingCall = (RpcRequest, Duration, oneshot::Sender<io::Result<RpcReply>>)
 /// that gives up, and the next call needs no new handshake.
 pub struct RpcClient(mpsc::Sender<PendingCall>);
 
-async fn connect(cx: &NodeContext, address: SocketAddr) -> io::Result<RpcConnection> {
+/// How long the other node may take to answer one of openraft's calls.
+pub(super) fn reply_timeout(cx: &NodeContext) -> Duration {
+    (3 * cx.settings.lease).max(Duration::from_secs(2))
+}
+
+pub(super) async fn connect(cx: &NodeContext, address: SocketAddr) -> io::Result<RpcConnection> {
     let mut connection = RpcConnection::connect(&cx.key, address).await?;
     if connection.has_greeting() {
         connection.send(&cx.greeting).await?;
@@ -76,10 +84,7 @@ impl RpcClient {
         let (reply, answer) = oneshot::channel();
         let sent = self.0.send((request, timeout, reply)).await;
         sent.map_err(|_| io::Error::other("the node is stopping"))?;
-        match answer.await.map_err(io::Error::other)?? {
-            RpcReply::Refused(why) => Err(io::Error::new(io::ErrorKind::PermissionDenied, why)),
-            reply => Ok(reply),
-        }
+        answer.await.map_err(io::Error::other)??.unless_refused()
     }
 }
 
@@ -87,15 +92,16 @@ impl RaftNetworkFactory<Types> for Arc<NodeContext> {
     type Network = RaftClient;
 
     async fn new_client(&mut self, id: NodeId, member: &Member) -> RaftClient {
-        let client = RpcClient::new(self, self.address_of(member));
-        RaftClient { id, name: member.name.clone(), client, cx: self.clone() }
+        let (client, appends) =
+            (RpcClient::new(self, self.address_of(member)), AppendPipeline::new(self, id, member));
+        RaftClient { id, client, appends, cx: self.clone() }
     }
 }
 
 pub struct RaftClient {
     id: NodeId,
-    name: String,
     client: RpcClient,
+    appends: AppendPipeline,
     cx: Arc<NodeContext>,
 }
 
@@ -109,8 +115,7 @@ impl RaftClient {
     }
 
     async fn call(&self, call: RaftCall) -> Result<RpcReply, Unreachable<Types>> {
-        let timeout = (3 * self.cx.settings.lease).max(Duration::from_secs(2));
-        self.call_within(call, timeout).await.map_err(|error| Unreachable::new(&error))
+        self.call_within(call, reply_timeout(&self.cx)).await.map_err(|error| Unreachable::new(&error))
     }
 
     async fn request_vote(&self, call: RaftCall) -> Voted {
@@ -141,24 +146,20 @@ impl RaftClient {
 impl RaftNetworkV2<Types> for RaftClient {
     type SnapshotData = Option<SnapshotFile>;
 
-    async fn append_entries(
-        &mut self,
-        request: AppendEntriesRequest<Types>,
+    async fn append_entries(&mut self, request: AppendEntriesRequest<Types>, _: RPCOption) -> Appended {
+        let result = self.appends.run(stream::iter([request])).next().await;
+        result.expect("a request has a result")
+    }
+
+    fn stream_append<'s, S>(
+        &'s mut self,
+        requests: S,
         _: RPCOption,
-    ) -> Result<AppendResult<Types>, RPCError<Types>> {
-        let (previous, last) = (request.prev_log_id, request.last_log_id());
-        let heartbeat = request.entries.is_empty().then(Instant::now);
-        let RpcReply::Appended { response, has_room } = self.call(RaftCall::Append(request)).await? else {
-            return Err(unexpected_reply().into());
-        };
-        let mut peers = self.cx.peers();
-        peers.has_room.insert(self.id, has_room);
-        if let Some(sent) = heartbeat
-            && let Some(delays) = peers.delays.get_mut(&self.name)
-        {
-            delays.heartbeats.add(sent.elapsed());
-        }
-        Ok(response.into_result(previous, last).ok_or_else(unexpected_reply)?)
+    ) -> BoxFuture<'s, Result<BoxStream<'s, Appended>, RPCError<Types>>>
+    where
+        S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
+    {
+        Box::pin(std::future::ready(Ok(self.appends.run(requests))))
     }
 
     async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> Voted {

@@ -4,6 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use bytes::Buf;
 use matip_common::limits::CLUSTER_FRAME_BYTES;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,12 +19,18 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub struct RpcConnection {
     stream: TlsStream<TcpStream>,
-    buffer: Vec<u8>,
+    outgoing: Vec<u8>,
+    /// The frame that is being received, of which so many bytes have come.
+    incoming: Vec<u8>,
+    received: usize,
+}
+
+pub fn late() -> io::Error {
+    io::Error::new(io::ErrorKind::TimedOut, "no answer in time")
 }
 
 pub async fn with_timeout<T>(timeout: Duration, work: impl Future<Output = io::Result<T>>) -> io::Result<T> {
-    let late = |_| io::Error::new(io::ErrorKind::TimedOut, "no answer in time");
-    tokio::time::timeout(timeout, work).await.map_err(late)?
+    tokio::time::timeout(timeout, work).await.map_err(|_| late())?
 }
 
 fn configure(stream: TcpStream) -> io::Result<TcpStream> {
@@ -46,18 +53,22 @@ fn explain(error: io::Error) -> io::Error {
 }
 
 impl RpcConnection {
+    fn new(stream: TlsStream<TcpStream>) -> RpcConnection {
+        RpcConnection { stream, outgoing: Vec::new(), incoming: Vec::new(), received: 0 }
+    }
+
     pub async fn connect(key: &ClusterKey, address: SocketAddr) -> io::Result<RpcConnection> {
         let connect = async {
             key.connector.connect(address.ip().into(), configure(TcpStream::connect(address).await?)?).await
         };
         let stream = with_timeout(HANDSHAKE_TIMEOUT, connect).await.map_err(explain)?;
-        Ok(RpcConnection { stream: stream.into(), buffer: Vec::new() })
+        Ok(RpcConnection::new(stream.into()))
     }
 
     pub async fn accept(key: &ClusterKey, stream: TcpStream) -> io::Result<RpcConnection> {
         let accept = key.acceptor.accept(configure(stream)?);
         let stream = with_timeout(HANDSHAKE_TIMEOUT, accept).await.map_err(explain)?;
-        Ok(RpcConnection { stream: stream.into(), buffer: Vec::new() })
+        Ok(RpcConnection::new(stream.into()))
     }
 
     /// Whether both ends speak the protocol version in which the caller begins with a greeting.
@@ -66,22 +77,35 @@ impl RpcConnection {
     }
 
     pub async fn send(&mut self, value: &impl Serialize) -> io::Result<()> {
-        self.buffer.clear();
-        self.buffer.extend([0; 4]);
-        postcard::to_io(value, &mut self.buffer).map_err(io::Error::other)?;
-        let length = self.buffer.len() as u32 - 4;
-        self.buffer[..4].copy_from_slice(&length.to_le_bytes());
-        self.stream.write_all(&self.buffer).await?;
+        self.outgoing.clear();
+        self.outgoing.extend([0; 4]);
+        postcard::to_io(value, &mut self.outgoing).map_err(io::Error::other)?;
+        let length = self.outgoing.len() as u32 - 4;
+        self.outgoing[..4].copy_from_slice(&length.to_le_bytes());
+        self.stream.write_all(&self.outgoing).await?;
         self.stream.flush().await
     }
 
+    /// May be cancelled, and then goes on at the next call.
     pub async fn receive<T: DeserializeOwned>(&mut self) -> io::Result<T> {
-        let length = self.stream.read_u32_le().await.map_err(explain)? as usize;
+        self.receive_up_to(4).await?;
+        let length = (&self.incoming[..]).get_u32_le() as usize;
         if length > CLUSTER_FRAME_BYTES {
             return Err(io::Error::other(format!("it sent {length} bytes at once")));
         }
-        self.buffer.resize(length.max(self.buffer.len()), 0);
-        self.stream.read_exact(&mut self.buffer[..length]).await.map_err(explain)?;
-        postcard::from_bytes(&self.buffer[..length]).map_err(io::Error::other)
+        self.receive_up_to(4 + length).await?;
+        self.received = 0;
+        postcard::from_bytes(&self.incoming[4..][..length]).map_err(io::Error::other)
+    }
+
+    async fn receive_up_to(&mut self, end: usize) -> io::Result<()> {
+        self.incoming.resize(end.max(self.incoming.len()), 0);
+        while self.received < end {
+            match self.stream.read(&mut self.incoming[self.received..end]).await.map_err(explain)? {
+                0 => return Err(explain(io::ErrorKind::UnexpectedEof.into())),
+                count => self.received += count,
+            }
+        }
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 mod client;
 mod connection;
 mod key;
+mod pipeline;
 mod protocol;
 mod server;
 

@@ -1,7 +1,8 @@
-//! The messages between nodes. Each request has one reply. postcard encodes variants and fields by position, so their
+//! The messages between nodes. Each request has one reply, in order. postcard encodes variants and fields by position, so their
 //! order must not change, and new variants go last.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
@@ -61,6 +62,15 @@ pub enum RpcReply {
     Impairment(Impairment),
     Process(u64),
     Described(NodeInfo, NodeDetails),
+}
+
+impl RpcReply {
+    pub fn unless_refused(self) -> io::Result<RpcReply> {
+        match self {
+            RpcReply::Refused(why) => Err(io::Error::new(io::ErrorKind::PermissionDenied, why)),
+            reply => Ok(reply),
+        }
+    }
 }
 
 /// A request for a vote.

@@ -14,7 +14,8 @@ use tokio::net::TcpListener;
 use tokio::task::{AbortHandle, JoinSet};
 
 use super::connection::RpcConnection;
-use super::protocol::{AppendResponse, RaftCall};
+use super::pipeline::{PendingAppends, REQUESTS_IN_FLIGHT};
+use super::protocol::RaftCall;
 use super::{Greeting, RpcReply, RpcRequest};
 use crate::cluster::node::Node;
 use crate::cluster::storage::{SnapshotFile, blocking};
@@ -104,32 +105,50 @@ impl RpcCaller {
 async fn answer_calls(mut connection: RpcConnection, address: SocketAddr, node: Arc<Node>) -> Result<()> {
     let greeting = if connection.has_greeting() { Some(connection.receive().await?) } else { None };
     let (mut caller, mut snapshot) = (RpcCaller { address, greeting, admitted: false, refusal: None }, None);
+    let mut appends = PendingAppends::new(node.clone());
     loop {
-        let request = connection.receive().await?;
-        if let Some(cause) = caller.refusal(&request, &node).await {
-            connection.send(&RpcReply::Refused(cause)).await?;
-            continue;
-        }
-        let reply = match request {
-            RpcRequest::Introduce => caller.introduce(&node).await,
-            RpcRequest::Admin(request) => admin::execute(&node, request).await.map(|()| RpcReply::Done),
-            RpcRequest::Impairment => Ok(RpcReply::Impairment(node.health.impairment(Duration::ZERO))),
-            RpcRequest::Process => Ok(RpcReply::Process(node.cx.greeting.process)),
-            RpcRequest::Raft(id, _) if id != node.cx.store.id => Err(anyhow!("it has a new disk")),
-            RpcRequest::Raft(_, call) => answer(call, &node, &mut snapshot).await,
+        let request = tokio::select! {
+            biased;
+            Some(reply) = appends.next_reply() => {
+                connection.send(&reply).await?;
+                continue;
+            }
+            request = connection.receive(), if appends.len() < REQUESTS_IN_FLIGHT => request?,
         };
+        let reply = match (caller.refusal(&request, &node).await, request) {
+            (Some(cause), _) => Ok(RpcReply::Refused(cause)),
+            (_, RpcRequest::Introduce) => caller.introduce(&node).await,
+            (_, RpcRequest::Admin(request)) => admin::execute(&node, request).await.map(|()| RpcReply::Done),
+            (_, RpcRequest::Impairment) => Ok(RpcReply::Impairment(node.health.impairment(Duration::ZERO))),
+            (_, RpcRequest::Process) => Ok(RpcReply::Process(node.cx.greeting.process)),
+            (_, RpcRequest::Raft(id, _)) if id != node.cx.store.id => Err(anyhow!("it has a new disk")),
+            (_, RpcRequest::Raft(_, call)) => {
+                match answer(call, &node, &mut appends, &mut snapshot).await.transpose() {
+                    Some(reply) => reply,
+                    None => continue,
+                }
+            }
+        };
+        while let Some(earlier) = appends.next_reply().await {
+            connection.send(&earlier).await?;
+        }
         connection.send(&reply.unwrap_or_else(|error| RpcReply::Refused(format!("{error:#}")))).await?;
     }
 }
 
-async fn answer(call: RaftCall, node: &Node, snapshot: &mut Option<SnapshotFile>) -> Result<RpcReply> {
+/// An append has no reply yet, since the next request is read while it is written.
+async fn answer(
+    call: RaftCall,
+    node: &Node,
+    appends: &mut PendingAppends,
+    snapshot: &mut Option<SnapshotFile>,
+) -> Result<Option<RpcReply>> {
     let (raft, store) = (&node.raft, &node.cx.store);
     let own_vote = || node.with_metrics(|metrics| metrics.vote);
-    Ok(match call {
+    Ok(Some(match call {
         RaftCall::Append(request) => {
-            let last = request.last_log_id();
-            let response = AppendResponse::new(raft.append_entries(request).await?, last);
-            RpcReply::Appended { response, has_room: store.has_room() }
+            appends.push(request);
+            return Ok(None);
         }
         RaftCall::PreVote(ballot) => RpcReply::Voted(raft.pre_vote(ballot.into_request(own_vote())).await?),
         RaftCall::Vote(ballot) => RpcReply::Voted(raft.vote(ballot.into_request(own_vote())).await?),
@@ -147,5 +166,5 @@ async fn answer(call: RaftCall, node: &Node, snapshot: &mut Option<SnapshotFile>
             let installed = raft.install_full_snapshot(vote, Snapshot { meta, snapshot: Some(file) }).await?;
             RpcReply::Installed(installed.vote)
         }
-    })
+    }))
 }
