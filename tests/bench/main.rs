@@ -145,6 +145,7 @@ fn wrong_usage_names_the_cause() {
         ("--loopback --workload hub --sessions 8", "--sessions cannot be used with --workload hub"),
         ("--loopback --workload hub --durability memory", "always has the journal"),
         ("--loopback --workload hub --sweep window=1,2", "only the rate can be varied"),
+        ("--loopback --workload hub --transport udp", "--workload hub needs --transport tcp"),
         ("--loopback --tls --transport udp", "--tls needs --transport tcp"),
         ("--target 127.0.0.1:1 --tls", "cannot be used with"),
         ("--target 127.0.0.1:1 --reflect", "AF_XDP needs"),

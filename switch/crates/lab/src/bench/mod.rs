@@ -104,6 +104,10 @@ impl RunConfig {
     pub fn check(&self) -> Result<()> {
         self.workload.check(self.generator_cores.len())?;
         ensure!(self.transport == Transport::Tcp || !self.tls, "--tls needs --transport tcp");
+        ensure!(
+            self.transport == Transport::Tcp || !self.workload.hub,
+            "--workload hub needs --transport tcp"
+        );
         let longest = matip_common::limits::UDP_PACKET_BYTES - 64;
         ensure!(
             self.transport == Transport::Tcp || self.workload.message_bytes <= longest,
