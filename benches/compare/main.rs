@@ -40,6 +40,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A shared host's speed can halve from one second to the next, which would skew a median of fewer repeats.
 const REPEATS: u32 = 9;
+/// Short enough for a whole run of about a quarter of an hour.
+const DURATION: Duration = Duration::from_millis(600);
 /// The time that a quick run may spend on closed loops, and on open ones. A slow machine gets fewer repeats.
 const QUICK_BUDGETS: [Duration; 2] = [Duration::from_secs(80), Duration::from_secs(10)];
 
@@ -122,7 +124,7 @@ impl Args {
         Ok(if self.quick {
             RunConfig { warm_up, duration, repeats: 3, ..config }
         } else {
-            RunConfig { repeats: REPEATS, ..config }
+            RunConfig { warm_up, duration: DURATION, repeats: REPEATS, ..config }
         })
     }
 }
