@@ -1,22 +1,15 @@
-//! What a message costs a worker from frame in to frame out, TCP included, on a device in memory. This is the
-//! part of the cost that stays on a zero-copy NIC.
-//!
-//! Each thread runs one worker and that worker's peers in turn, and only the worker's turns are timed. With two
-//! workers every message crosses from one to the other. `--json` prints the rows as JSON.
+//! What a message costs the workers from frame in to frame out, TCP included, on devices in memory. This is the part of
+//! the cost that stays on a zero-copy NIC.
 
-#[path = "rig/traffic.rs"]
-mod traffic;
+#[path = "rig/measure.rs"]
+mod measure;
+mod rig;
 
-use std::iter::StepBy;
 use std::net::SocketAddr;
-use std::ops::Range;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
 use matip_common::mailbox::Waker;
-use matip_common::time::{Clock, Time};
+use matip_common::time::{Time, Timestamp};
 use matip_engine::{Engine, Topology};
 use matip_journal::MemoryLog;
 use matip_net::xdp::attachment;
@@ -24,21 +17,17 @@ use matip_net::xdp::frame::{EthernetHeader, FlowKey};
 use matip_net::xdp::frame_queue::{FrameQueue, Transmit};
 use matip_net::xdp::handoff::FlowHandoff;
 use matip_net::xdp::stack::{EndpointSettings, Stack, StackSettings};
-use matip_net::{Backend, Signal};
+use matip_net::{Backend, Signal, StreamId};
 use matip_record::WorkerId;
-use matip_server::runtime::cores;
 use matip_server::runtime::io_driver::IoDriver;
 use matip_server::runtime::worker::{Worker, WorkerChannels};
-use serde_json::json;
 
-use self::traffic::{WORKLOADS, Workload};
+use self::rig::Rig;
+use self::rig::peers::Peers;
+use self::rig::traffic::Workload;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-const WARM_UP: Duration = Duration::from_millis(300);
-const MEASURED: Duration = Duration::from_secs(1);
-const CONFIRM: &[u8] = b"\x01\xFD\x00\x05\x00";
 
 /// Frames stored one after the other, with the offset at which each ends.
 #[derive(Default)]
@@ -105,122 +94,84 @@ fn stack(plug: Plug, listeners: Vec<SocketAddr>, handoff: &Arc<FlowHandoff>, num
         .unwrap()
 }
 
-/// One worker's peers. Each sends a message for each one that it receives, and checks every byte.
-struct Peers {
+/// The far end of one worker's cable.
+struct Host {
     stack: Stack<Plug>,
-    sessions: Vec<Peer>,
+    /// The session on each stream.
+    sessions: Vec<usize>,
+}
+
+struct Workers {
+    workers: Vec<Worker<MemoryLog>>,
+    hosts: Vec<Host>,
+    peers: Peers,
     signals: Vec<Signal>,
-    window: usize,
-    messages: u64,
+    now: Time,
 }
 
-struct Peer {
-    sends: Vec<u8>,
-    expects: Vec<u8>,
-    unsent: Vec<u8>,
-    unchecked: Vec<u8>,
-    confirmed: bool,
-}
-
-impl Peers {
-    fn new(plug: Plug, numbers: StepBy<Range<usize>>, window: usize, own: u8, switch: SocketAddr) -> Peers {
+impl Rig for Workers {
+    fn new(workload: Workload) -> (Workers, Arc<Topology>) {
+        let config = workload.config();
+        let (switch, wakers) = (config.listeners[0].address, workload.wakers());
+        let (topology, stored, logs) = workload.open(&config, &wakers);
+        let handoff = FlowHandoff::new(&wakers, |_| None).unwrap();
+        let channels = Arc::new(WorkerChannels::new(wakers, Waker::new().unwrap()));
         let next_hop = |key: FlowKey| Some(EthernetHeader::new([4; 6], [2; 6], &[], key.peer().ip()));
-        let mut stack =
-            stack(plug, vec![], &FlowHandoff::new(&[Waker::new().unwrap()], next_hop).unwrap(), 0);
-        let session = |number| {
-            stack.dial(Some([192, 0, 2, own].into()), switch).unwrap();
-            let (sends, expects) = (traffic::data(number, &[]), traffic::data(number ^ 1, &[]));
-            let unsent = traffic::open(number, false);
-            Peer { sends, expects, unsent, unchecked: Vec::new(), confirmed: false }
+        let pair = |(id, log): (WorkerId, _)| {
+            let (near, far) = cable();
+            let io =
+                IoDriver::new(vec![Box::new(stack(near, vec![switch], &handoff, id.index()))], vec![None]);
+            let worker =
+                Worker::new(id, Engine::new(id, topology.clone(), &stored, 0), log, io, channels.clone());
+            let mut stack =
+                stack(far, vec![], &FlowHandoff::new(&[Waker::new().unwrap()], next_hop).unwrap(), 0);
+            let sessions = workload.sessions_of(id);
+            sessions
+                .iter()
+                .for_each(|_| _ = stack.dial(Some([192, 0, 2, 16 + id.0].into()), switch).unwrap());
+            (worker, Host { stack, sessions })
         };
-        Peers { sessions: numbers.map(session).collect(), stack, signals: Vec::new(), window, messages: 0 }
+        let (workers, hosts) = (0..).map(WorkerId).zip(logs).map(pair).unzip();
+        (Workers { workers, hosts, peers: Peers::new(workload), signals: Vec::new(), now: Time(0) }, topology)
     }
 
-    fn turn(&mut self, now: Time) {
-        self.stack.poll(now, &mut self.signals);
-        for signal in self.signals.drain(..) {
-            let (Signal::Connected { stream, .. } | Signal::Readable(stream) | Signal::Progress(stream)) =
-                signal
-            else {
-                unreachable!("the peers do not listen")
-            };
-            let peer = &mut self.sessions[stream.0];
-            self.stack.read(stream, &mut |bytes| peer.unchecked.extend_from_slice(bytes));
-            if !peer.confirmed && peer.unchecked.starts_with(CONFIRM) {
-                peer.confirmed = true;
-                peer.unchecked.drain(..CONFIRM.len());
-                peer.unsent.extend(peer.sends.repeat(self.window));
+    fn peers(&mut self) -> &mut Peers {
+        &mut self.peers
+    }
+
+    fn engines(&mut self) -> impl Iterator<Item = &mut Engine> {
+        self.workers.iter_mut().map(|worker| &mut worker.engine)
+    }
+
+    fn peers_turn(&mut self) {
+        for Host { stack, sessions } in &mut self.hosts {
+            stack.poll(self.now, &mut self.signals);
+            for signal in self.signals.drain(..) {
+                if let Signal::Readable(stream) = signal {
+                    stack.read(stream, &mut |bytes| self.peers.receive(sessions[stream.0], bytes));
+                }
             }
-            let count = peer.unchecked.len() / peer.expects.len();
-            for message in peer.unchecked.chunks_exact(peer.expects.len()) {
-                assert_eq!(message, peer.expects);
-                peer.unsent.extend_from_slice(&peer.sends);
-            }
-            peer.unchecked.drain(..count * peer.expects.len());
-            self.messages += count as u64;
-            let written = self.stack.write(stream, &peer.unsent).unwrap();
-            peer.unsent.drain(..written);
         }
-        self.stack.flush();
+        self.peers.send();
+        for Host { stack, sessions } in &mut self.hosts {
+            for (stream, &session) in (0..).map(StreamId).zip(&*sessions) {
+                let unsent = self.peers.unsent(session);
+                if !unsent.is_empty() {
+                    unsent.drain(..stack.write(stream, unsent).unwrap());
+                }
+            }
+            stack.flush();
+        }
+    }
+
+    fn workers_turn(&mut self) {
+        self.now.0 += 100_000;
+        for worker in &mut self.workers {
+            worker.step(|_| true, self.now, Timestamp(self.now.0 / 1000));
+        }
     }
 }
 
-/// The nanoseconds that the workers, taken together, spend on a message.
-fn measure(workload: Workload, cores: &[usize]) -> f64 {
-    let (config, workers) = (workload.config(false), cores.len());
-    let switch = config.listeners[0].address;
-    let wakers: Vec<_> = cores.iter().map(|_| Waker::new().unwrap()).collect();
-    let (stored, logs) = MemoryLog::open(&config, &wakers);
-    let topology = Arc::new(Topology::new(&config, &stored, workers, |_, _| true));
-    let handoff = FlowHandoff::new(&wakers, |_| None).unwrap();
-    let channels = Arc::new(WorkerChannels::new(wakers, Waker::new().unwrap()));
-    let (messages, nanoseconds, start) = (AtomicU64::new(0), AtomicU64::new(0), Instant::now());
-    let work = |index: usize, log| {
-        cores::pin(cores[index]);
-        let (id, (near, far), clock) = (WorkerId(index as u8), cable(), Clock::default());
-        let io_driver = IoDriver::new(vec![Box::new(stack(near, vec![switch], &handoff, index))], vec![None]);
-        let mut worker =
-            Worker::new(id, Engine::new(id, topology.clone(), &stored, 0), log, io_driver, channels.clone());
-        let mut peers =
-            Peers::new(far, (index..workload.sessions).step_by(workers), workload.window, 16 + id.0, switch);
-        let mut spent = Duration::ZERO;
-        while start.elapsed() < WARM_UP + MEASURED {
-            if start.elapsed() < WARM_UP {
-                (spent, peers.messages) = (Duration::ZERO, 0);
-            }
-            peers.turn(clock.now());
-            let now = clock.now();
-            if worker.turn(now) {
-                spent += clock.now() - now;
-            }
-        }
-        assert!(peers.sessions.iter().all(|peer| peer.confirmed) && peers.messages > 0);
-        messages.fetch_add(peers.messages, Relaxed);
-        nanoseconds.fetch_add(spent.as_nanos() as u64, Relaxed);
-    };
-    std::thread::scope(|scope| {
-        for (index, log) in logs.into_iter().enumerate() {
-            scope.spawn(move || work(index, log));
-        }
-    });
-    nanoseconds.into_inner() as f64 / messages.into_inner() as f64
-}
-
-fn main() {
-    let cores = matip_lab::bench::allowed_cores().unwrap();
-    assert!(cores.len() >= 2, "this needs two CPUs");
-    let mut rows = Vec::new();
-    for workers in [1, 2] {
-        for workload in WORKLOADS {
-            let mut runs = [(); 3].map(|()| measure(workload, &cores[..workers]));
-            runs.sort_by(f64::total_cmp);
-            let (nanoseconds, rate) = (runs[1], workers as f64 * 1e9 / runs[1]);
-            let name = workload.name;
-            eprintln!("{name:9} {workers} workers {nanoseconds:5.0} ns a message, {rate:9.0} a second");
-            rows.push(json!({ "workload": workload.name, "workers": workers, "nanoseconds": nanoseconds, "messages_per_second": rate }));
-        }
-    }
-    if std::env::args().any(|argument| argument == "--json") {
-        println!("{}", json!(rows));
-    }
+fn main() -> anyhow::Result<()> {
+    measure::main::<Workers>()
 }

@@ -188,8 +188,7 @@ fn report(results: &Results) -> String {
         wan::tables::rates(&results.wan),
         wan::tables::fairness(&results.wan),
         instructions::table(&results.instructions),
-        tables::engine(results),
-        tables::frames(results),
+        tables::micro(results),
         targets::table(results),
     ];
     parts.retain(|part| !part.is_empty());

@@ -36,8 +36,7 @@ pub fn rewrite(page: &Path, results: &Results, config: &RunConfig) -> Result<()>
         ("losses", losses + &tables::rates(results, &LOSSES)),
         ("wan", wan::tables::rates(&results.wan)),
         ("fairness", wan::tables::fairness(&results.wan)),
-        ("engine", tables::engine(results)),
-        ("frames", tables::frames(results)),
+        ("micro", tables::micro(results)),
         ("instructions", instructions::table(&results.instructions)),
         ("warnings", warnings.unwrap_or_else(|| "None.".to_owned())),
     ];

@@ -25,29 +25,20 @@ pub struct Row {
     pub summary: RunSummary,
 }
 
-/// A row of benches/engine.rs.
+/// A row of benches/engine.rs or benches/frames.rs.
 #[derive(Deserialize)]
-pub struct EngineRow {
+pub struct MicroRow {
     pub workload: String,
-    pub batap: bool,
-    pub instructions: f64,
-    pub nanoseconds: f64,
-}
-
-/// A row of benches/frames.rs.
-#[derive(Deserialize)]
-pub struct FramesRow {
-    pub workload: String,
-    pub workers: u32,
-    pub nanoseconds: f64,
-    pub messages_per_second: f64,
+    pub instructions_per_message: f64,
+    pub instructions_per_delivery: f64,
+    pub nanoseconds_per_message: f64,
 }
 
 #[derive(Default)]
 pub struct Results {
     pub rows: Vec<Row>,
-    pub engine: Vec<EngineRow>,
-    pub frames: Vec<FramesRow>,
+    pub engine: Vec<MicroRow>,
+    pub frames: Vec<MicroRow>,
     pub grid: Vec<GridRow>,
     pub instructions: Vec<CountedRow>,
     pub wan: Vec<WanSeries>,

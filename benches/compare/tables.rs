@@ -4,7 +4,7 @@ use matip_common::units::thousands;
 use matip_lab::report::markdown::table;
 
 use crate::cases::Case;
-use crate::results::{FramesRow, Results, Row};
+use crate::results::{Results, Row};
 
 fn decimals(value: Option<f64>, places: usize) -> String {
     value.map_or(String::new(), |value| format!("{value:.places$}"))
@@ -46,20 +46,22 @@ pub fn latency(results: &Results) -> String {
     table(head, 1, results.of(Case::Latency).map(row))
 }
 
-pub fn engine(results: &Results) -> String {
-    let rows = results.engine.iter().map(|row| {
-        let batap = if row.batap { "yes" } else { "no" }.to_owned();
-        [row.workload.clone(), batap, thousands(row.instructions), thousands(row.nanoseconds)]
+pub fn micro(results: &Results) -> String {
+    let rows = results.frames.iter().zip(&results.engine).map(|(worker, engine)| {
+        let figures = [
+            worker.instructions_per_message,
+            worker.instructions_per_delivery,
+            engine.instructions_per_delivery,
+            worker.nanoseconds_per_message,
+        ];
+        let [message, delivery, engine, time] = figures.map(thousands);
+        [worker.workload.clone(), message, delivery, engine, time]
     });
-    table(["Workload", "BATAP", "Instructions a message", "ns a message"], 2, rows)
-}
-
-pub fn frames(results: &Results) -> String {
-    let rows = results.frames.iter().map(|row| {
-        let FramesRow { workload, workers, nanoseconds, messages_per_second } = row;
-        [workload.clone(), workers.to_string(), thousands(*nanoseconds), thousands(*messages_per_second)]
-    });
-    table(["Workload", "Workers", "ns a message", "Messages/s of worker time"], 1, rows)
+    table(
+        ["Workload", "Instructions a message", "A delivery", "A delivery, without TCP", "ns a message"],
+        1,
+        rows,
+    )
 }
 
 /// Lists the warnings of all rows.

@@ -36,11 +36,14 @@ pub const GRID_RATIO: f64 = 1.0;
 const CROWD_RATIO: f64 = 0.7;
 const RESIDENT_BYTES: f64 = 64_000.0;
 /// Instructions a message.
-const ENGINE: f64 = 600.0;
 const CHATTY_WORKER: f64 = 3_700.0;
 const STORED_WORKER: f64 = 1_700.0;
 const STORED_JOURNAL: f64 = 350.0;
 const ADDED_BY_TLS: f64 = 3_300.0;
+/// In the micro-benchmark of whole workers, a delivery of the first workload may cost [`MICRO_RATIO`] times the second's.
+const MICRO: [(&str, &str); 4] =
+    [("four-links", "stored"), ("four-on-one-link", "stored"), ("untidy", "stored"), ("random-32", "random")];
+const MICRO_RATIO: f64 = 1.3;
 /// The rate of `xdp` over distance, with BATAP, as a part of `kernel`'s.
 const WAN_RATIO: f64 = 0.9;
 /// The least that each of two flows may get of a link that they share.
@@ -92,12 +95,9 @@ pub fn table(results: &Results) -> String {
         let ratio = Estimate::ratio(&results.rates(case, ours)?, &results.rates(case, theirs)?);
         Some(Target::at_least(&format!("{case}: {ours} against {theirs}"), ratio, least))
     });
-    let engine = results.engine.iter().filter(|row| !row.batap).map(|row| {
-        let what = format!("engine, {}: instructions a message", row.workload);
-        Target::at_most(&what, Estimate::count(row.instructions), ENGINE)
-    });
     let on_the_bed = ratios.into_iter().chain([worst_cell(results)]).chain(latency(results));
-    let targets = on_the_bed.chain(crowd(results)).chain(instructions(results)).flatten().chain(engine);
+    let targets =
+        on_the_bed.chain(crowd(results)).chain(instructions(results)).chain(micro(results)).flatten();
     let targets = targets.chain(distance(&results.wan)).chain(results.wan.iter().filter_map(fairness));
     let head = ["What", "Target", "Measured", "Range of the repeats", "Confidence interval", "Verdict"];
     markdown::table(head, 2, targets.map(Target::cells))
@@ -110,6 +110,14 @@ fn worst_cell(results: &Results) -> Option<Target> {
     });
     cells.max_by(|one, other| {
         one.verdict.cmp(&other.verdict).then(other.estimate.value.total_cmp(&one.estimate.value))
+    })
+}
+
+fn micro(results: &Results) -> [Option<Target>; MICRO.len()] {
+    let cost = |name| Some(results.frames.iter().find(|row| row.workload == name)?.instructions_per_delivery);
+    MICRO.map(|(name, simplest)| {
+        let what = format!("{name}: instructions a delivery against {simplest}");
+        Some(Target::new(&what, Estimate::count(cost(name)? / cost(simplest)?), 0.0..=MICRO_RATIO, times))
     })
 }
 

@@ -98,7 +98,7 @@ occurrences! {
     Diverted DivertedMarked DrainedByAlternate HungDrainedByAlternate
     Moved Rerouted InterceptedByOperator Retried Redirected Discarded ArrivedMoved ActionMetInFlight ActionMetFullDisk
     WorkersChanged LinkPutBackWithBacklog MailboxFull
-    Reconfigured OwnerChanged ReconfigurationCutShort ReconfigurationCalledOff StartedWithAdminState
+    Reconfigured OwnerChanged FollowedSession ReconfigurationCutShort ReconfigurationCalledOff StartedWithAdminState
     PriorityChecked OrderChecked DownBacklogCrashed IsolationChecked MemoryChecked RetentionChecked
 }
 

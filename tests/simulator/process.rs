@@ -84,6 +84,7 @@ impl Log for ObservedLog {
 
 /// A reconfiguration that is under way.
 struct Change {
+    config: Config,
     topology: Arc<Topology>,
     moving_links: usize,
     rollout: Rollout,
@@ -99,6 +100,7 @@ pub struct Process {
     /// For each worker, the index in [`Phase::TURN`] of the phase that it runs next.
     next_phase: Vec<usize>,
     may_exit: bool,
+    config: Config,
     topology: Arc<Topology>,
     pub job: Option<Job>,
     change: Option<Change>,
@@ -146,6 +148,7 @@ impl Process {
             workers: channels.workers().zip(committer.channel.worker_logs()).map(worker).collect(),
             next_phase: vec![0; workers],
             may_exit: false,
+            config: config.clone(),
             queued_at_start: stored.queues.iter().map(|queue| queue.depth).sum(),
             disk: disk.clone(),
             rng,
@@ -288,7 +291,7 @@ impl Process {
 
     fn respond(&mut self, reader: WorkerId, response: LogResponse, oracle: &mut Oracle) {
         let log = &mut self.workers[reader.index()].log;
-        if let LogResponse::Committed { author, records } = &response
+        if let LogResponse::Committed { author, records, .. } = &response
             && *author == reader
         {
             log.uncommitted -= 1;
@@ -306,16 +309,29 @@ impl Process {
 
     /// Begins a reload, or a change of admin states. No other change may be under way.
     pub fn reconfigure(&mut self, config: &Config, states: &[(LinkId, AdminState)], deadline: Time) {
-        let names: Vec<_> = self.topology.links().map(|(_, link)| link.name.clone()).collect();
-        self.begin_rollout(self.topology.successor(config, &names, states, |_, _| true).into(), deadline);
+        self.begin_rollout(config.clone(), self.successor(config, states).into(), deadline);
     }
 
-    fn begin_rollout(&mut self, topology: Arc<Topology>, deadline: Time) {
+    /// Begins to move links to the workers of their sessions. No other change may be under way.
+    pub fn follow_sessions(&mut self, deadline: Time) {
+        let owners: Vec<_> = self.workers.iter().flat_map(|worker| worker.engine.better_owners()).collect();
+        trace!("switch: moves {owners:?}");
+        context::add(FollowedSession, owners.len() as u64);
+        let topology = self.successor(&self.config, &[]).with_owners(&owners);
+        self.begin_rollout(self.config.clone(), topology.into(), deadline);
+    }
+
+    fn successor(&self, config: &Config, states: &[(LinkId, AdminState)]) -> Topology {
+        let names: Vec<_> = self.topology.links().map(|(_, link)| link.name.clone()).collect();
+        self.topology.successor(config, &names, states, |_, _| true)
+    }
+
+    fn begin_rollout(&mut self, config: Config, topology: Arc<Topology>, deadline: Time) {
         let change = Reconfiguration::new(self.topology.clone(), topology.clone());
         let moving_links = change.moving().count();
         let rollout = Rollout::new(self.channels.clone(), change, deadline);
         self.change =
-            Some(Change { topology, moving_links, rollout, progress: Progress::PausedUntil(now()) });
+            Some(Change { config, topology, moving_links, rollout, progress: Progress::PausedUntil(now()) });
     }
 
     fn step_rollout(&mut self) {
@@ -327,13 +343,14 @@ impl Process {
             Progress::Done => {
                 count(Reconfigured);
                 context::add(OwnerChanged, change.moving_links as u64);
-                (self.topology, self.change) = (change.topology.clone(), None);
+                (self.config, self.topology, self.change) =
+                    (change.config.clone(), change.topology.clone(), None);
             }
             Progress::CalledOff(step) => {
                 trace!("switch: calls the change off at {step:?}, and the operator tries again");
                 count(ReconfigurationCalledOff);
-                let topology = change.topology.clone();
-                self.begin_rollout(topology, now() + limits::RECONFIGURATION_DEADLINE);
+                let (config, topology) = (change.config.clone(), change.topology.clone());
+                self.begin_rollout(config, topology, now() + limits::RECONFIGURATION_DEADLINE);
             }
         }
     }

@@ -32,9 +32,10 @@ enum Fault {
     RemoveOrPutBackLink,
     Reload,
     LinkCommand,
+    FollowSessions,
 }
 
-const FAULTS: [Fault; 20] = [
+const FAULTS: [Fault; 22] = [
     Fault::Peer(PeerFault::Break),
     Fault::Peer(PeerFault::Break),
     Fault::Peer(PeerFault::Vanish),
@@ -55,6 +56,8 @@ const FAULTS: [Fault; 20] = [
     Fault::Reload,
     Fault::LinkCommand,
     Fault::LinkCommand,
+    Fault::FollowSessions,
+    Fault::FollowSessions,
 ];
 
 pub fn play(world: &mut World) {
@@ -142,6 +145,11 @@ fn inject(world: &mut World, fault: Fault) {
         }
         Fault::Terminate => world.stop(),
         Fault::Reload => edit_and_reload(world, link),
+        Fault::FollowSessions => {
+            if let Some(process) = world.process.as_mut().filter(|it| is_operator_free(it)) {
+                process.follow_sessions(world.rng.within(500));
+            }
+        }
         Fault::LinkCommand => command_link(world, link),
         Fault::RemoveOrPutBackLink => {
             world.to_remove = world.to_remove.xor(Some(link));

@@ -82,7 +82,7 @@ const BUGS: &[Bug] = &[
         check: "StrayAcknowledgement",
         file: "engine/src/session/receiver.rs",
         sound: "if session != self.source.session {",
-        planted: "if BUG && session != self.source.session { self.uncommitted += 1; } else if session != self.source.session {",
+        planted: "if BUG && session != self.source.session { self.serials.insert(0, Serial::FIRST); self.committed += 1; return; } else if session != self.source.session {",
     },
     Bug {
         name: "send past the send watermark",
@@ -181,6 +181,13 @@ const BUGS: &[Bug] = &[
         file: "journal/src/service/committer.rs",
         sound: "self.outputs.pop_front()",
         planted: "if BUG { self.outputs.pop_back() } else { self.outputs.pop_front() }",
+    },
+    Bug {
+        name: "drop what a session has told its link's old owner",
+        check: "Liveness",
+        file: "engine/src/control/handover.rs",
+        sound: "let has_all = ",
+        planted: "if BUG { self.set_aside.retain(|message| is_own(message, env)); } let has_all = ",
     },
     Bug {
         name: "take a worker's reply to mean that it has finished a step",

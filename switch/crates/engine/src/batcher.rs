@@ -1,13 +1,17 @@
 //! Gathers a worker's records into batches for the log, and remembers what is to happen once each has committed.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::BytesMut;
 use matip_common::time::{Time, Timestamp};
 use matip_record::log::{Log, RecordBatch, StoredState};
-use matip_record::{self as record, LinkId, MessageId, MessageStamp, Outcome, QueueId, WorkerId};
-use matip_wire::{Priority, batap::Serial};
+use matip_record::{
+    self as record, DeliveryIndex, IndexEntry, MessageRecord, NO_LINK, OutcomesWriter, PayloadSource,
+};
+use matip_record::{LinkId, MessageId, MessageStamp, Outcome, QueueId, WorkerId};
+use matip_wire::Priority;
 
 use crate::environment::Environment;
 use crate::worker_message::SessionId;
@@ -15,16 +19,29 @@ use crate::worker_message::SessionId;
 /// Batches are cut from buffers of this size, which are used again when all readers have let go.
 const ARENA_BYTES: usize = 128 << 10;
 const SPARE_ARENAS: usize = 32;
+/// The indexes of batches are used again likewise. Many more may be under way, since a quiet turn makes a small batch.
+const SPARE_INDEXES: usize = 128;
 /// Nobody waits for an outcome to commit, so outcomes wait this long for a batch that is submitted anyway.
 const OUTCOME_DELAY: Duration = Duration::from_millis(10);
-const OUTCOMES_PER_RECORD: usize = 1024;
+const OUTCOMES_RECORD_BYTES: usize = 24 << 10;
 
 /// What the engine does once the records before it have committed.
 pub enum FollowUp {
-    Acknowledge(SessionId, Serial),
+    /// So many more of the session's messages may be acknowledged.
+    Acknowledge(SessionId, usize),
     Leave(LinkId, SessionId),
     Watermark(QueueId),
     Reply(Box<dyn FnOnce() + Send>),
+}
+
+/// What the author of a batch counts once that has committed.
+#[derive(Clone, Copy, Default)]
+pub struct BatchCounts {
+    /// The messages that no operator's action wrote.
+    pub accepted: u64,
+    /// The deliveries to links, other than copies.
+    pub queued: u64,
+    pub copies: u64,
 }
 
 #[derive(Default)]
@@ -36,12 +53,15 @@ pub struct Batcher {
     /// The batch that records are being added to, and a bit for each worker that is to read it.
     open: BytesMut,
     readers: u64,
+    pub index: DeliveryIndex,
+    pub counts: BatchCounts,
     arenas: VecDeque<BytesMut>,
-    outcomes: Vec<Outcome>,
+    indexes: VecDeque<Arc<DeliveryIndex>>,
+    outcomes: OutcomesWriter,
     outcomes_due: Time,
-    sealed: VecDeque<RecordBatch>,
+    sealed: VecDeque<(RecordBatch, BatchCounts)>,
     /// When each batch that has yet to commit was submitted.
-    submitted: VecDeque<Time>,
+    submitted: VecDeque<(Time, BatchCounts)>,
     sealed_count: u64,
     committed_count: u64,
     /// The bytes sealed and not yet committed, and how many of those there may be.
@@ -62,6 +82,7 @@ impl Batcher {
             id_step: workers as u64,
             open: BytesMut::with_capacity(ARENA_BYTES),
             readers: author.bit(),
+            index: DeliveryIndex::new(workers),
             outcomes_due: Time::NEVER,
             credit_bytes: stored.credit_bytes,
             ..Batcher::default()
@@ -118,28 +139,58 @@ impl Batcher {
         self.arenas.push_back(std::mem::replace(&mut self.open, fresh));
     }
 
-    /// Sends the open batch to `worker` too. Call it after [`Batcher::room_for`], which may start another batch.
-    #[inline]
-    pub fn add_reader(&mut self, worker: WorkerId) {
-        self.readers |= worker.bit();
+    /// The open batch, as [`Batcher::room_for`] has left it.
+    #[inline(always)]
+    pub fn records(&mut self) -> &mut BytesMut {
+        &mut self.open
     }
 
-    #[inline]
+    /// Enters a delivery of the open batch in its index, for the `owner` of its link.
+    #[inline(always)]
+    pub fn index_queued(&mut self, entry: IndexEntry, priority: Priority, owner: WorkerId, is_copy: bool) {
+        *(if is_copy { &mut self.counts.copies } else { &mut self.counts.queued }) += 1;
+        self.readers |= owner.bit();
+        self.index.add(owner, priority, entry);
+    }
+
+    /// Enters all deliveries of the open batch's last record, which starts at this offset.
+    pub fn index_record(&mut self, start: usize, env: &Environment) {
+        let open = std::mem::take(&mut self.open);
+        let message = MessageRecord::parse(&open[start..]).expect("a message was just written");
+        let mut offset = 0;
+        for delivery in message.deliveries() {
+            let entry = IndexEntry {
+                link: delivery.link(),
+                record: start as u32,
+                delivery: offset as u32,
+                payload: PayloadSource::RECORD,
+            };
+            match delivery.link() {
+                // This worker is to report it.
+                NO_LINK => self.index.add(self.author, message.priority, entry),
+                link => self.index_queued(entry, message.priority, env.owner(link), delivery.is_copy()),
+            }
+            offset += record::DELIVERY_HEADER_LEN + delivery.addressee_count() * record::ADDRESSEE_LEN;
+        }
+        self.counts.accepted += u64::from(message.operator_action().is_none());
+        self.open = open;
+    }
+
+    #[inline(always)]
     pub fn add_outcome(&mut self, outcome: Outcome, env: &Environment) {
         if self.outcomes.is_empty() {
             self.outcomes_due = env.now + OUTCOME_DELAY;
         }
-        self.outcomes.push(outcome);
-        if self.outcomes.len() == OUTCOMES_PER_RECORD {
+        self.outcomes.add(outcome);
+        if self.outcomes.length() >= OUTCOMES_RECORD_BYTES {
             self.write_outcomes(env);
         }
     }
 
     pub fn write_outcomes(&mut self, env: &Environment) {
         if !self.outcomes.is_empty() {
-            self.room_for(record::outcomes_length(self.outcomes.len()));
-            record::write_outcomes(&mut self.open, env.wall, &self.outcomes);
-            self.outcomes.clear();
+            self.room_for(self.outcomes.length());
+            self.outcomes.finish(&mut self.open, env.wall);
             self.outcomes_due = Time::NEVER;
         }
     }
@@ -161,8 +212,22 @@ impl Batcher {
             let readers = std::mem::replace(&mut self.readers, self.author.bit());
             self.sealed_count += 1;
             self.pending_bytes += self.open.len();
-            self.sealed.push_back(RecordBatch { author: self.author, readers, records: self.open.split() });
+            let (index, records) = (Some(self.seal_index(self.open.len())), self.open.split());
+            let batch = RecordBatch { author: self.author, readers, records, index };
+            self.sealed.push_back((batch, std::mem::take(&mut self.counts)));
         }
+    }
+
+    fn seal_index(&mut self, length: usize) -> Arc<DeliveryIndex> {
+        let reclaimed = self.indexes.pop_front_if(|index| Arc::get_mut(index).is_some());
+        let mut sealed = reclaimed.unwrap_or_else(|| DeliveryIndex::new(self.id_step as usize).into());
+        std::mem::swap(&mut self.index, Arc::get_mut(&mut sealed).expect("no reader has it"));
+        self.index.clear();
+        // The index of a batch that has outgrown an arena may be as large, and is not kept.
+        if self.indexes.len() < SPARE_INDEXES && length <= ARENA_BYTES {
+            self.indexes.push_back(sealed.clone());
+        }
+        sealed
     }
 
     pub fn submit(&mut self, log: &mut impl Log, env: &Environment) {
@@ -170,14 +235,14 @@ impl Batcher {
             self.write_outcomes(env);
         }
         self.seal();
-        while let Some(batch) = self.sealed.pop_front() {
-            self.submitted.push_back(env.now);
+        while let Some((batch, counts)) = self.sealed.pop_front() {
+            self.submitted.push_back((env.now, counts));
             log.append(batch);
         }
     }
 
-    /// The oldest submitted batch, of `length` bytes, has committed. Returns when it was submitted.
-    pub fn committed(&mut self, length: usize) -> Time {
+    /// The oldest submitted batch, of `length` bytes, has committed. Returns when it was submitted, and its counts.
+    pub fn committed(&mut self, length: usize) -> (Time, BatchCounts) {
         self.committed_count += 1;
         self.pending_bytes -= length;
         let all_committed = self.committed_count == self.sealed_count;

@@ -13,9 +13,10 @@ use matip_tls::{Chain, TlsPeer};
 
 use crate::batcher::{Batcher, FollowUp};
 use crate::control::apply::{self, Applied};
+use crate::control::handover::Handover;
 use crate::control::queue_admin::{ApplyError, QueueChange};
 use crate::control::reconfiguration::{self, CommitWait, Reconfiguration, ReconfigurationStep};
-use crate::egress::{Dispatcher, Egress, Link};
+use crate::egress::{CommittedBatch, Dispatcher, Egress, Link};
 use crate::environment::Environment;
 use crate::ingress::{Ingress, Intake};
 use crate::metrics::{Counter, Counters, EndCause, Event, Histogram, LinkStats, LinkTraffic, Metrics};
@@ -45,6 +46,8 @@ pub struct Engine {
     outbox: Outbox,
     metrics: Metrics,
     commit_wait: CommitWait,
+    /// Present while links that keep their sessions are between two owners.
+    handover: Option<Handover>,
 }
 
 impl Engine {
@@ -58,6 +61,7 @@ impl Engine {
             outbox: Outbox::new(worker, topology.workers),
             metrics: Metrics::default(),
             commit_wait: CommitWait::default(),
+            handover: None,
             env: Environment::new(worker, topology, stored),
         };
         engine.dispatcher().recover(&stored.queues);
@@ -198,9 +202,9 @@ impl Engine {
     /// The peer's TCP has acknowledged the first `total` bytes ever written. Without BATAP, that is delivery.
     #[inline(always)]
     pub fn tcp_acknowledged(&mut self, id: ConnectionId, total: u64) {
-        let Engine { env, sessions, egress, batcher, outbox, metrics, .. } = self;
+        let Engine { env, sessions, egress, batcher, outbox, metrics, handover, .. } = self;
         let Some((session, link, owner, messages)) = sessions.tcp_acknowledged(id, total) else { return };
-        if owner == env.worker {
+        if owner == env.worker && handover.is_none() {
             return egress.dispatcher(env, batcher, outbox, metrics).delivered(link, session, messages);
         }
         for message in messages {
@@ -272,8 +276,21 @@ impl Engine {
 
     /// Handles a batch of worker messages, and leaves it empty.
     pub fn handle_messages(&mut self, batch: &mut Vec<WorkerMessage>) {
-        for message in batch.drain(..) {
-            self.handle_message(message);
+        if let Some(handover) = &mut self.handover {
+            *batch = batch.drain(..).filter_map(|message| handover.filter(message, &self.env)).collect();
+        }
+        let mut messages = batch.drain(..);
+        while let Some(message) = messages.next() {
+            let WorkerMessage::Delivered(session, first) = message else {
+                self.handle_message(message);
+                continue;
+            };
+            // One acknowledgement mostly covers several messages, which are settled together.
+            let is_next = |it: &&_| matches!(it, WorkerMessage::Delivered(other, _) if *other == session);
+            let count = messages.as_slice().iter().take_while(is_next).count();
+            let (link, mut first) = (first.queue.link, Some(first));
+            let run = (0..=count).map_while(|_| first.take().or_else(|| messages.next()?.into_delivered()));
+            self.dispatcher().delivered(link, session, run);
         }
     }
 
@@ -284,14 +301,18 @@ impl Engine {
 
     fn handle_log_response(&mut self, response: LogResponse) {
         match response {
-            LogResponse::Committed { author, records } => {
-                let is_own = author == self.env.worker;
-                let (mut dispatcher, sessions) = self.dispatcher_and_sessions();
-                let accepted = dispatcher.committed(&records, is_own, sessions);
-                if is_own {
+            LogResponse::Committed { author, records, index } => {
+                if let Some(index) = &index {
+                    let (mut dispatcher, sessions) = self.dispatcher_and_sessions();
+                    dispatcher.committed(CommittedBatch { records: &records, index }, sessions);
+                }
+                if author == self.env.worker {
+                    let (submitted, counts) = self.batcher.committed(records.len());
+                    self.metrics.add(Counter::Accepted, counts.accepted);
+                    self.metrics.add(Counter::Queued, counts.queued);
+                    self.metrics.add(Counter::CopiesQueued, counts.copies);
                     // The messages of a batch arrived in the turn that submitted it.
-                    let submitted = self.batcher.committed(records.len());
-                    self.metrics.time_commit(self.env.now - submitted, accepted);
+                    self.metrics.time_commit(self.env.now - submitted, counts.accepted);
                 }
             }
             LogResponse::Fetched { queue, until, records } => {
@@ -303,7 +324,7 @@ impl Engine {
     #[inline]
     fn handle_follow_up(&mut self, follow_up: FollowUp) {
         match follow_up {
-            FollowUp::Acknowledge(session, serial) => self.sessions.committed(session, serial, &self.env),
+            FollowUp::Acknowledge(session, count) => self.sessions.committed(session, count, &self.env),
             FollowUp::Leave(link, session) => {
                 self.outbox.send(self.env.owner(link), WorkerMessage::Left(link, session))
             }
@@ -355,8 +376,11 @@ impl Engine {
             ReconfigurationStep::Record => reconfiguration::record(diff, &self.env, &mut self.batcher),
             ReconfigurationStep::Commit => return self.commit_wait.is_over(&self.env, &mut self.batcher),
             ReconfigurationStep::Pause => self.batcher.set_paused(true),
-            ReconfigurationStep::Migrate if !self.egress.has_drained(diff) => return false,
-            ReconfigurationStep::Migrate => change.hand_over(self.egress.migrate(diff, &mut self.metrics)),
+            ReconfigurationStep::Migrate if !self.egress.can_migrate(diff) => return false,
+            ReconfigurationStep::Migrate => {
+                change.hand_over(self.egress.migrate(diff, &mut self.metrics));
+                self.handover = change.keeps_sessions().then(Handover::default);
+            }
             ReconfigurationStep::Install => {
                 // A source that is no longer allowed could still connect until now.
                 self.end_connections(EndCause::Reconfigured, |connection| connection.is_ended_by(diff));
@@ -364,8 +388,17 @@ impl Engine {
                 let arriving = change.take_links_for(self.env.worker);
                 self.dispatcher().install(diff, arriving);
                 self.for_connections(|_| true, |connection, deps, _| connection.apply_config(deps));
+                if self.handover.is_some() {
+                    Handover::send_markers(&self.env, &mut self.outbox);
+                }
+            }
+            ReconfigurationStep::Flush => {
+                return self.handover.as_mut().is_none_or(|it| it.flush(change, &self.env));
             }
             ReconfigurationStep::Resume => {
+                if let Some(handover) = self.handover.take() {
+                    self.handle_messages(&mut handover.finish(change, &self.env));
+                }
                 self.end_reconfiguration();
                 self.batcher.set_paused(false);
                 self.egress.links.review_all();
@@ -375,6 +408,19 @@ impl Engine {
             }
         }
         true
+    }
+
+    /// How many messages this worker has dispatched to other workers' sessions since the last call.
+    pub fn take_remote_dispatches(&mut self) -> u64 {
+        std::mem::take(&mut self.sessions.remote_dispatches)
+    }
+
+    /// This worker's links that could move to the worker of their session, each with that worker.
+    pub fn better_owners(&self) -> Vec<(LinkId, WorkerId)> {
+        let links = self.egress.links.iter().filter(|_| !self.env.stopping);
+        links
+            .filter_map(|link| Some((link.id, link.worker_to_follow().filter(|&it| it != self.env.worker)?)))
+            .collect()
     }
 
     fn end_reconfiguration(&mut self) {
@@ -425,6 +471,7 @@ impl Engine {
             && self.sessions.len() == 0
             && self.batcher.is_idle()
             && self.outbox.is_empty()
+            && self.handover.is_none()
             && self.egress.has_no_sessions()
     }
 

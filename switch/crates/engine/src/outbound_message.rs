@@ -1,7 +1,6 @@
 //! A delivery on its way out, as the very bytes that its link is to get.
 
 use std::net::Ipv4Addr;
-use std::num::NonZeroU64;
 
 use bytes::BytesMut;
 use matip_common::time::Timestamp;
@@ -36,9 +35,9 @@ pub struct OutboundMessage {
     /// The origin is looked up only on a link with parallel sessions, which keeps the order of each origin.
     pub origin: Option<Address>,
     pub payload: Vec<u8>,
-    /// The message's record. It is empty if the payload is the message as it came, which suits every ASCII link.
+    /// The message's record. It is empty if [`OutboundMessage::restore_record`] can make it up from the payload.
     pub record: Vec<u8>,
-    /// What the payload is written for, if there is a record.
+    /// What the payload is written for.
     pub format: PayloadFormat,
     /// The alternate link, while one of that link's sessions holds the message.
     pub via: Option<LinkId>,
@@ -58,14 +57,38 @@ pub struct FailedAttempt {
     pub on_own_link: bool,
 }
 
-/// The part of a link's configuration that decides the bytes that it gets.
+/// The part of a link's configuration that decides the bytes that it gets. It is one word, since every message is checked
+/// against it: two flags, and above them the fingerprint of the coding, unless that is ASCII.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct PayloadFormat {
-    /// The fingerprint of the coding, unless that is ASCII.
-    pub charset: Option<NonZeroU64>,
-    pub short_blocks: bool,
+pub struct PayloadFormat(u64);
+
+impl PayloadFormat {
+    const BATAP: u64 = 1;
+    const SHORT_BLOCKS: u64 = 2;
+
+    pub fn of(config: &matip_config::Link) -> PayloadFormat {
+        let coding = config.charset.as_ref().map_or(0, |charset| (charset.fingerprint() | 1) << 2);
+        PayloadFormat(
+            coding
+                | (u64::from(config.short_blocks) * Self::SHORT_BLOCKS)
+                | (u64::from(config.batap) * Self::BATAP),
+        )
+    }
+
     /// Without BATAP, a possible duplicate has a PDM line.
-    pub batap: bool,
+    pub fn has_batap(self) -> bool {
+        self.0 & Self::BATAP != 0
+    }
+
+    pub fn has_short_blocks(self) -> bool {
+        self.0 & Self::SHORT_BLOCKS != 0
+    }
+
+    /// Whether a payload shows all that is needed to write it for another link: the text's own bytes, and its addressees.
+    #[inline]
+    pub fn is_plain(self) -> bool {
+        self.0 & !Self::BATAP == Self::SHORT_BLOCKS
+    }
 }
 
 impl OutboundMessage {
@@ -83,7 +106,7 @@ impl OutboundMessage {
     #[inline]
     pub(crate) fn delivery_in_parts(&self, format: PayloadFormat) -> Option<Delivery<'_>> {
         let delivery = self.is_wide.then(|| MessageRecord::parse(&self.record)?.deliveries().next())??;
-        (format.short_blocks || delivery.is_readdressed()).then_some(delivery)
+        (format.has_short_blocks() || delivery.is_readdressed()).then_some(delivery)
     }
 
     #[inline]
@@ -106,11 +129,12 @@ impl OutboundMessage {
         let envelope = Envelope::parse(&self.payload);
         let to: Vec<_> = envelope.iter().flat_map(|envelope| envelope.routing_block().addresses()).collect();
         let stamp = MessageStamp { id: self.id, received: self.received, priority: self.queue.priority };
-        let delivery = NewDelivery { copy: self.is_copy, ..NewDelivery::verbatim(self.queue.link, &to) };
+        let (copy, verbatim) =
+            (self.is_copy, !envelope.is_ok_and(|envelope| envelope.short_block().is_some()));
+        let delivery = NewDelivery { copy, verbatim, ..NewDelivery::verbatim(self.queue.link, &to) };
         let mut record = BytesMut::new();
         write_local_record(&mut record, self.source, stamp, &self.payload, delivery);
-        (self.record, self.format) =
-            (record.into(), PayloadFormat { short_blocks: true, ..Default::default() });
+        self.record = record.into();
     }
 
     pub(crate) fn outcome(&self, kind: OutcomeKind, possible_duplicate: bool) -> Outcome {

@@ -78,8 +78,9 @@ impl ServiceMessage {
             (batcher.stamp(Priority::Normal, env.wall), message_length(self.bytes.len(), 1, 1));
         debug_assert!(length <= MAX_RECORD_BYTES);
         let delivery = NewDelivery::verbatim(self.link, std::slice::from_ref(&self.to));
-        write_local_record(batcher.room_for(length), self.link, stamp, &self.bytes, delivery);
-        batcher.add_reader(env.owner(self.link));
+        let start = batcher.room_for(length).len();
+        write_local_record(batcher.records(), self.link, stamp, &self.bytes, delivery);
+        batcher.index_record(start, env);
         metrics.count(Counter::ServiceMessages);
     }
 }

@@ -352,7 +352,7 @@ fn the_fast_paths_equal_the_general_way_byte_for_byte() {
         taken.extend(FAST_PATHS.take().unwrap());
         assert!(fast == relay(seed), "seed {seed}");
     }
-    for name in ["ingress", "egress"] {
+    for name in ["ingress", "commit", "queue"] {
         assert!(taken.iter().filter(|&&it| it == name).count() > 1000, "the {name} fast path is taken");
     }
 }

@@ -76,6 +76,28 @@ pub enum WorkerMessage {
         timed_out: bool,
     },
     Left(LinkId, SessionId),
+    /// The sender has installed a topology in which links follow their sessions, and has nothing more for their old owners.
+    Marker,
+}
+
+impl WorkerMessage {
+    /// The link whose owner the message is for, unless it is for a session.
+    pub(crate) fn for_owner_of(&self) -> Option<LinkId> {
+        use WorkerMessage::*;
+        match *self {
+            Delivered(_, ref message) | Returned(_, ref message) => Some(message.queue.link),
+            Join { link, .. } | SendWindow(link, ..) | UsesUdp(link) | Unacknowledged { link, .. } => {
+                Some(link)
+            }
+            Pause(link, _) | Resume(link, _) | Draining(link, _) | Left(link, _) => Some(link),
+            SlotGranted { .. } | Refused(..) | Proceed(_) | Evict(_) | Dispatch(..) | Marker => None,
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn into_delivered(self) -> Option<Box<OutboundMessage>> {
+        if let WorkerMessage::Delivered(_, message) = self { Some(message) } else { None }
+    }
 }
 
 /// The messages that wait to go to each worker, this one included.
@@ -93,7 +115,12 @@ impl Outbox {
 
     #[inline]
     pub fn send(&mut self, to: WorkerId, message: WorkerMessage) {
-        self.batches[to.index()].push(message);
+        self.batch_for(to).push(message);
+    }
+
+    #[inline]
+    pub fn batch_for(&mut self, worker: WorkerId) -> &mut Vec<WorkerMessage> {
+        &mut self.batches[worker.index()]
     }
 
     pub fn is_empty(&self) -> bool {

@@ -70,7 +70,7 @@ impl Appender {
 
     /// Queues records of the journal's own, of which no worker needs to hear.
     pub fn append_own(&mut self, records: BytesMut) {
-        self.queued.push_back(RecordBatch { author: WorkerId(0), readers: 0, records });
+        self.queued.push_back(RecordBatch { author: WorkerId(0), readers: 0, records, index: None });
     }
 
     /// Queues a record of every link, with its queues' positions.

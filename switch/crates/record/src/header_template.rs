@@ -128,8 +128,9 @@ impl<'a> NewDelivery<'a> {
         NewDelivery { verbatim: true, ..NewDelivery::new(Target::Link(link), addressees) }
     }
 
+    /// Returns the length that it wrote.
     #[inline(always)]
-    pub fn write(&self, out: &mut BytesMut) {
+    pub fn write(&self, out: &mut BytesMut) -> u32 {
         let (link, (reason, state)) = match self.target {
             Target::Link(link) => (link, (0, 0)),
             Target::Intercept(reason) => (NO_LINK, reason.to_record()),
@@ -144,10 +145,12 @@ impl<'a> NewDelivery<'a> {
             | u64::from(count) << (8 * DELIVERY_COUNT);
         let (header, position) = (header.to_le_bytes(), [0; 8]);
         // The first addressee shares a write with the header, because most deliveries have no other.
-        let [first, others @ ..] = self.addressees else {
-            return out.extend_from_slice([header, position].as_flattened());
-        };
-        out.extend_from_slice([header, position, first.to_array()].as_flattened());
-        others.iter().for_each(|address| out.extend_from_slice(&address.to_array()));
+        if let [first, others @ ..] = self.addressees {
+            out.extend_from_slice([header, position, first.to_array()].as_flattened());
+            others.iter().for_each(|address| out.extend_from_slice(&address.to_array()));
+        } else {
+            out.extend_from_slice([header, position].as_flattened());
+        }
+        (DELIVERY_HEADER_LEN + ADDRESSEE_LEN * self.addressees.len()) as u32
     }
 }

@@ -4,6 +4,7 @@
 //! docs/journal.md gives the layout of each record.
 
 mod admin_state;
+mod delivery_index;
 mod header_template;
 mod ids;
 mod layout;
@@ -17,6 +18,7 @@ mod selection;
 use bytes::BufMut;
 
 pub use self::admin_state::{AdminState, DeliveryMode};
+pub use self::delivery_index::{DeliveryIndex, IndexEntry, PayloadSource, RewriteSpans};
 pub use self::header_template::*;
 pub use self::ids::{LinkId, MessageId, NO_LINK, QueueId, WorkerId};
 use self::layout::*;
@@ -89,18 +91,6 @@ impl<'a> Record<'a> {
 pub fn length(bytes: &[u8]) -> Option<usize> {
     let length = u32_at(bytes.get(..PREFIX_LEN)?, LENGTH) as usize;
     (PREFIX_LEN..=bytes.len()).contains(&length).then_some(length)
-}
-
-/// Which priorities the messages among `records` have, as one bit for each by its index.
-#[inline]
-pub fn priority_bits(mut records: &[u8]) -> u8 {
-    let mut bits = 0;
-    while let Some(start) = records.first_chunk::<{ PRIORITY + 1 }>() {
-        bits |= u8::from(start[KIND] == MESSAGE) << (start[PRIORITY] % 4);
-        let Some(rest) = records.get((u32_at(start, LENGTH) as usize).max(1)..) else { break };
-        records = rest;
-    }
-    bits
 }
 
 /// Cuts a batch into its records.

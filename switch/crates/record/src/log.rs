@@ -1,10 +1,11 @@
 //! The interface between a worker's engine and the log that stores its records: in memory, on disk or in a cluster.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use bytes::{Bytes, BytesMut};
 
-use crate::{AdminState, LinkId, MessageId, QueueId, QueuePositions, WorkerId};
+use crate::{AdminState, DeliveryIndex, LinkId, MessageId, QueueId, QueuePositions, WorkerId};
 
 /// One worker's end of the log that all workers share. No method blocks.
 pub trait Log {
@@ -25,25 +26,28 @@ pub trait Log {
 }
 
 /// Whole records, which commit together or not at all.
+#[derive(Default)]
 pub struct RecordBatch {
     pub author: WorkerId,
     /// One bit for each worker that is told of the commit: the author, and the owners of the links that the records name.
     pub readers: u64,
     pub records: BytesMut,
+    /// A batch that no engine has written has none.
+    pub index: Option<Arc<DeliveryIndex>>,
 }
 
 impl RecordBatch {
     /// Tells each reader of the commit. The author comes last, so once it has its response, all others have theirs.
     pub fn commit(self, mut tell: impl FnMut(WorkerId, LogResponse)) {
-        let RecordBatch { author, readers, records } = self;
+        let RecordBatch { author, readers, records, index } = self;
         let records = records.freeze();
         let mut others = readers & !author.bit();
         while others != 0 {
             let reader = WorkerId(others.trailing_zeros() as u8);
-            tell(reader, LogResponse::Committed { author, records: records.clone() });
+            tell(reader, LogResponse::Committed { author, records: records.clone(), index: index.clone() });
             others &= others - 1;
         }
-        tell(author, LogResponse::Committed { author, records });
+        tell(author, LogResponse::Committed { author, records, index });
     }
 }
 
@@ -59,7 +63,7 @@ pub struct FetchRequest {
 
 pub enum LogResponse {
     /// A batch has committed.
-    Committed { author: WorkerId, records: Bytes },
+    Committed { author: WorkerId, records: Bytes, index: Option<Arc<DeliveryIndex>> },
     /// The message records of all queued deliveries from the requested position up to `until`, in order.
     Fetched { queue: QueueId, until: u64, records: Bytes },
 }

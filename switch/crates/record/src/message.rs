@@ -27,28 +27,6 @@ impl<'a> MessageRecord<'a> {
         Some(MessageRecord { header, tail, priority: Priority::from_index(header[PRIORITY].into())?, bytes })
     }
 
-    /// Splits off the first of `records` if it is a [plain](Self::is_plain) message whose only delivery is verbatim, no
-    /// copy, and `to` a wanted link. That takes a third of the instructions of [`split`], `parse` and those tests.
-    #[inline(always)]
-    pub fn split_simple(
-        records: &'a [u8],
-        to: impl FnOnce(LinkId) -> bool,
-    ) -> Option<(MessageRecord<'a>, Delivery<'a>, &'a [u8])> {
-        // One mask tests the kind, the priority's range, the flags and the operator action.
-        const TESTED: u32 = u32::from_le_bytes([u8::MAX, !3, POSSIBLE_DUPLICATE | TRANSLATED, u8::MAX]);
-        let (header, rest) = records.split_first_chunk()?;
-        let (bytes, rest) = rest.split_at_checked(u32_at(header, TEXT_LENGTH) as usize)?;
-        rest.first_chunk::<DELIVERY_HEADER_LEN>().filter(|header| to(link_at(*header, 0)))?;
-        let (tail, rest) = rest.split_at_checked(delivery_length(rest)?)?;
-        let delivery =
-            tail.split_first_chunk().map(|(header, addressees)| Delivery { header, addressees })?;
-        let is_simple = u32_at(header, KIND) & TESTED == u32::from(MESSAGE)
-            && u32_at(header, LENGTH) as usize == records.len() - rest.len()
-            && delivery.header[DELIVERY_FLAGS] == VERBATIM;
-        let priority = Priority::from_index(usize::from(header[PRIORITY] & 3))?;
-        is_simple.then_some((MessageRecord { header, tail, priority, bytes }, delivery, rest))
-    }
-
     #[inline]
     fn has(&self, flag: u8) -> bool {
         self.header[FLAGS] & flag != 0
@@ -130,12 +108,6 @@ impl<'a> MessageRecord<'a> {
         end.map_or((&[], &[]), |end| self.tail.split_at(end))
     }
 
-    /// Whether the record ends in just one delivery, with just one addressee.
-    #[inline]
-    pub fn has_one_addressee(&self) -> bool {
-        self.tail.len() == DELIVERY_HEADER_LEN + ADDRESSEE_LEN
-    }
-
     #[inline]
     pub fn deliveries(&self) -> impl Iterator<Item = Delivery<'a>> + use<'a> {
         split_deliveries(self.split_tail().0)
@@ -145,6 +117,12 @@ impl<'a> MessageRecord<'a> {
     #[inline]
     pub fn unsettled_deliveries(&self) -> u16 {
         count_unsettled(self.split_tail().0)
+    }
+
+    /// The delivery that starts so many bytes after the first.
+    #[inline(always)]
+    pub(crate) fn delivery_at(&self, offset: usize) -> Option<Delivery<'a>> {
+        split_deliveries(self.tail.get(offset..)?).next()
     }
 
     /// Appends the whole record.
@@ -178,7 +156,7 @@ impl<'a> MessageRecord<'a> {
         let template = HeaderTemplate::replacing(self, action).translated(original.is_some());
         let mut out = BytesMut::with_capacity(length);
         template.write(&mut out, length, stamp, message);
-        deliveries.iter().for_each(|delivery| delivery.write(&mut out));
+        deliveries.iter().for_each(|delivery| _ = delivery.write(&mut out));
         original.inspect(|original| original.write(&mut out));
         out
     }

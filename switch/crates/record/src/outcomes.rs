@@ -97,15 +97,33 @@ pub fn outcomes_length(count: usize) -> usize {
 }
 
 pub fn write_outcomes(out: &mut BytesMut, time: Timestamp, outcomes: &[Outcome]) {
-    let start = out.len();
-    write_prefix(out, OUTCOMES, 0);
-    out.put_u64_le(time.0);
-    for outcome in outcomes {
-        let mut entry = [0; OUTCOME_LEN];
-        set(&mut entry, 0, outcome.queue.link.0.to_le_bytes());
-        entry[4] = outcome.queue.priority.index() as u8;
-        let marked = outcome.possible_duplicate.into();
-        (entry[5], [entry[6], entry[7]]) = match outcome.kind {
+    let mut writer = OutcomesWriter::default();
+    outcomes.iter().for_each(|&outcome| writer.add(outcome));
+    writer.finish(out, time);
+}
+
+/// Gathers outcomes for one record.
+#[derive(Default)]
+pub struct OutcomesWriter {
+    entries: Vec<u8>,
+}
+
+impl OutcomesWriter {
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// The length that the record has by now.
+    #[inline]
+    pub fn length(&self) -> usize {
+        OUTCOMES_LEN + self.entries.len()
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, Outcome { id, queue, position, kind, possible_duplicate }: Outcome) {
+        let marked = possible_duplicate.into();
+        let (code, [low, high]) = match kind {
             OutcomeKind::Delivered { via_link: None, characters } => (1, characters.to_le_bytes()),
             OutcomeKind::Expired => (2, [0, marked]),
             OutcomeKind::Intercepted(reason) => (3, [reason.to_record().0, marked]),
@@ -113,13 +131,19 @@ pub fn write_outcomes(out: &mut BytesMut, time: Timestamp, outcomes: &[Outcome])
             OutcomeKind::Replaced(action) => (5, [action.code(), marked]),
             OutcomeKind::Delivered { via_link: Some(_), characters } => (6, characters.to_le_bytes()),
         };
-        set(&mut entry, 8, outcome.position.to_le_bytes());
-        set(&mut entry, 16, outcome.id.0.to_le_bytes());
-        out.extend_from_slice(&entry);
-        if let OutcomeKind::Delivered { via_link: Some(via_link), .. } = outcome.kind {
-            out.put_u32_le(via_link.0);
+        let details = u32::from_le_bytes([queue.priority.index() as u8, code, low, high]);
+        let words = [u64::from(queue.link.0) | u64::from(details) << 32, position, id.0];
+        self.entries.extend_from_slice(words.map(u64::to_le_bytes).as_flattened());
+        if let OutcomeKind::Delivered { via_link: Some(via_link), .. } = kind {
+            self.entries.extend_from_slice(&via_link.0.to_le_bytes());
         }
     }
-    let length = (out.len() - start) as u32;
-    set(&mut out[start..], LENGTH, length.to_le_bytes());
+
+    /// Appends the record, and begins another.
+    pub fn finish(&mut self, out: &mut BytesMut, time: Timestamp) {
+        write_prefix(out, OUTCOMES, self.length());
+        out.put_u64_le(time.0);
+        out.extend_from_slice(&self.entries);
+        self.entries.clear();
+    }
 }

@@ -28,15 +28,14 @@ pub(super) const TOP_BIT: u64 = 1 << 63;
 impl Address {
     /// Reads an address in either letter case.
     pub fn parse(text: &[u8]) -> Result<Self, AddressError> {
-        if let Some(offset) = text.iter().position(|byte| !byte.is_ascii_alphanumeric()) {
-            return Err(AddressError::Character(offset));
-        }
-        let mut bytes = match *text {
-            [a, b, c, d, e, f, g] => [a, b, c, d, e, f, g, 0],
-            _ => text.try_into().map_err(|_| AddressError::Length(text.len()))?,
+        let whole = match text.try_into() {
+            Ok(seven) => Self::from_seven(seven),
+            Err(_) => Self::split(text).filter(|(.., rest)| rest.is_empty()).map(|(address, ..)| address),
         };
-        bytes.make_ascii_uppercase();
-        Ok(Self(bytes))
+        whole.ok_or_else(|| match text.iter().position(|byte| !byte.is_ascii_alphanumeric()) {
+            Some(offset) => AddressError::Character(offset),
+            None => AddressError::Length(text.len()),
+        })
     }
 
     /// The characters, padded with a zero if there are seven.
@@ -50,7 +49,7 @@ impl Address {
     #[inline]
     #[doc(hidden)]
     pub fn from_array(bytes: [u8; 8]) -> Option<Self> {
-        Self::split_canonical(&bytes).map(|(address, _)| address).filter(|address| address.0 == bytes)
+        Self::split(&bytes).map(|(address, ..)| address).filter(|address| address.0 == bytes)
     }
 
     /// The seven or eight characters.
@@ -70,20 +69,30 @@ impl Address {
         Self((u64::from_le_bytes(*bytes) & (u64::MAX >> 8)).to_le_bytes())
     }
 
-    /// Splits an address in capitals off at least eight bytes, testing all eight at once.
+    /// Reads an address of seven characters, in either letter case.
     #[inline(always)]
-    pub(super) fn split_canonical(bytes: &[u8]) -> Option<(Self, &[u8])> {
+    pub(super) fn from_seven(&[a, b, c, d, e, f, g]: &[u8; 7]) -> Option<Self> {
+        let [low, high] = [[a, b, c, d], [d, e, f, g]].map(|half| u64::from(u32::from_le_bytes(half)));
+        Self::split(&(low | high << 24).to_le_bytes()).map(|(address, ..)| address)
+    }
+
+    /// Splits an address off at least eight bytes, testing all eight at once. Also says whether it was in capitals.
+    #[inline(always)]
+    pub(super) fn split(bytes: &[u8]) -> Option<(Self, bool, &[u8])> {
         const EACH: u64 = u64::from_le_bytes([1; 8]);
         let (head, rest) = bytes.split_first_chunk()?;
-        let word = u64::from_le_bytes(*head);
+        let given = u64::from_le_bytes(*head);
+        // Of the letters and digits, only the lower-case letters have both the bits 0x40 and 0x20.
+        let lower_case = given & (given >> 1) & (EACH * 0x20);
+        let word = given ^ lower_case;
         // The sum sets a byte's top bit if the byte is `bound` or more. Only a byte that is not ASCII carries into the next,
         // and such a byte is rejected by its own top bit.
         let at_least = |bound: u8| word.wrapping_add(EACH * u64::from(0x80 - bound));
         let digits = at_least(b'0') & !at_least(b'9' + 1);
         let capitals = at_least(b'A') & !at_least(b'Z' + 1);
         match (!(digits | capitals) | word) & (EACH * 0x80) {
-            TOP_BIT => Some((Self::from_first_seven(head), &bytes[7..])),
-            0 => Some((Self(*head), rest)),
+            TOP_BIT => Some((Self::from_first_seven(&word.to_le_bytes()), lower_case << 8 == 0, &bytes[7..])),
+            0 => Some((Self(word.to_le_bytes()), lower_case == 0, rest)),
             _ => None,
         }
     }
@@ -142,6 +151,11 @@ mod tests {
                 let mut bytes = *b"AZ09AZ09";
                 bytes[place] = byte;
                 let valid = byte.is_ascii_uppercase() || byte.is_ascii_digit() || (place, byte) == (7, 0);
+                let read = Address::parse(&bytes).ok().map(Address::to_array);
+                assert_eq!(
+                    read,
+                    byte.is_ascii_alphanumeric().then(|| bytes.map(|it| it.to_ascii_uppercase()))
+                );
                 assert_eq!(Address::from_array(bytes).is_some(), valid, "{bytes:?}");
             }
         }

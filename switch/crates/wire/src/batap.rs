@@ -6,7 +6,7 @@ use std::{fmt, slice};
 
 use bytes::BufMut;
 
-use super::matip;
+use super::{matip, scan};
 
 /// The bytes that follow a message: the flag and the serial.
 pub const TRAILER_LEN: usize = 1 + SERIAL_LEN;
@@ -43,12 +43,24 @@ impl Serial {
 
     #[inline]
     fn from_digits(digits: [u8; SERIAL_LEN]) -> Self {
-        Self(digits.iter().fold(0, |number, digit| number * 10 + u16::from(digit - b'0')))
+        let [hundreds, tens, units] = digits.map(u32::from);
+        Self((100 * hundreds + 10 * tens + units - 111 * u32::from(b'0')) as u16)
     }
 
     #[inline]
     fn digits(self) -> [u8; SERIAL_LEN] {
-        [self.0 / 100, self.0 / 10 % 10, self.0 % 10].map(|digit| b'0' + digit as u8)
+        /// A look-up takes a quarter of the instructions of two divisions. No index can pass the end of 1,024 entries.
+        static DIGITS: [[u8; 4]; 1024] = {
+            let (mut all, mut number) = ([[0; 4]; 1024], 0);
+            while number < 1000 {
+                let [hundreds, tens, units] =
+                    [(number / 100) as u8, (number / 10 % 10) as u8, (number % 10) as u8];
+                (all[number], number) = ([b' ', b'0' + hundreds, b'0' + tens, b'0' + units], number + 1);
+            }
+            all
+        };
+        let [_, digits @ ..] = DIGITS[usize::from(self.0) % DIGITS.len()];
+        digits
     }
 }
 
@@ -109,23 +121,35 @@ pub enum Error {
 #[inline]
 pub fn decode(payload: &[u8]) -> Result<Payload<'_>, Error> {
     if let Some(digits) = payload.strip_prefix(ACK)
-        && digits.iter().all(u8::is_ascii_digit)
+        && scan::are_digits(digits)
     {
         return match digits.as_chunks() {
             (serials @ [_, ..], []) => Ok(Payload::Ack(Serials(serials.iter()))),
             _ => Err(Error::Ack(digits.len())),
         };
     }
-    match payload.split_last_chunk::<TRAILER_LEN>() {
-        Some((message, &[flag @ (b' ' | b'P'), digits @ ..])) if digits.iter().all(u8::is_ascii_digit) => {
-            Ok(Payload::Message {
-                message,
-                serial: Serial::from_digits(digits),
-                possible_duplicate: flag == b'P',
-            })
-        }
-        _ => Err(Error::Trailer(payload.len())),
-    }
+    let (message, serial, possible_duplicate) =
+        split_trailer(payload).ok_or(Error::Trailer(payload.len()))?;
+    Ok(Payload::Message { message, serial, possible_duplicate })
+}
+
+/// Whether a payload starts as an acknowledgement does.
+#[doc(hidden)]
+#[inline(always)]
+pub fn may_be_ack(payload: &[u8]) -> bool {
+    payload.starts_with(ACK)
+}
+
+/// The fields of a [`Payload::Message`]. No acknowledgement ends in a trailer.
+#[doc(hidden)]
+#[inline(always)]
+pub fn split_trailer(payload: &[u8]) -> Option<(&[u8], Serial, bool)> {
+    let (message, &trailer) = payload.split_last_chunk::<TRAILER_LEN>()?;
+    // Each digit leaves a byte below 10 here, which is the only way to stay below 0x80 after the addition too.
+    let values = u32::from_le_bytes(trailer) >> 8 ^ 0x30_3030;
+    let [flag @ (b' ' | b'P'), digits @ ..] = trailer else { return None };
+    (((values + 0x76_7676) | values) & 0x80_8080 == 0)
+        .then(|| (message, Serial::from_digits(digits), flag == b'P'))
 }
 
 /// The bytes to send after a message.

@@ -64,6 +64,7 @@ pub struct PriorityCodeError;
 
 impl PriorityCode {
     /// Reads a code in either letter case.
+    #[inline]
     pub fn parse(text: &[u8]) -> Result<Self, PriorityCodeError> {
         match text {
             [a, b] if a.is_ascii_alphabetic() && b.is_ascii_alphabetic() => {

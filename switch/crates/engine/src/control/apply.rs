@@ -87,8 +87,8 @@ fn write_replacement(
     }
     for link in message.deliveries().map(|delivery| delivery.link()).filter(|&link| link != NO_LINK) {
         env.topology.link(link).admit_regardless();
-        batcher.add_reader(env.owner(link));
     }
+    batcher.index_record(start, env);
     metrics.add(Counter::Resent, (action == Some(OperatorAction::Resent)).into());
     stamp.map_or(message.id(), |stamp| stamp.id)
 }

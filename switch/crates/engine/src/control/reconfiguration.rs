@@ -14,6 +14,7 @@ use crate::batcher::Batcher;
 use crate::egress::Link;
 use crate::environment::Environment;
 use crate::topology::{Topology, TopologyDiff};
+use crate::worker_message::WorkerMessage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ReconfigurationStep {
@@ -31,6 +32,8 @@ pub enum ReconfigurationStep {
     Migrate,
     /// Switches to the new topology.
     Install,
+    /// Waits for all that sessions have said to their links' old owners, and passes that on to the new ones.
+    Flush,
     /// Ends the block and the pause. Before `Migrate` or `Install`, this calls the reconfiguration off.
     Resume,
 }
@@ -39,6 +42,8 @@ pub struct Reconfiguration {
     pub(crate) diff: Arc<TopologyDiff>,
     /// The links that are between two owners.
     migrating: Mutex<Vec<Link>>,
+    /// The worker messages that reached the old owners of links which had left.
+    pub(super) forwarded: Mutex<Vec<WorkerMessage>>,
 }
 
 impl Reconfiguration {
@@ -47,7 +52,8 @@ impl Reconfiguration {
 
     /// `new` has to be a [successor](Topology::successor) of `old`.
     pub fn new(old: Arc<Topology>, new: Arc<Topology>) -> Arc<Reconfiguration> {
-        Arc::new(Reconfiguration { diff: Arc::new(TopologyDiff::new(old, new)), migrating: Mutex::default() })
+        let (migrating, forwarded) = Default::default();
+        Arc::new(Reconfiguration { diff: Arc::new(TopologyDiff::new(old, new)), migrating, forwarded })
     }
 
     pub fn steps(&self) -> Vec<ReconfigurationStep> {
@@ -67,14 +73,20 @@ impl Reconfiguration {
             (Commit, settles),
             (Migrate, moves),
             (Install, true),
+            (Flush, self.keeps_sessions()),
             (Resume, true),
         ];
         steps.into_iter().filter_map(|(step, needed)| needed.then_some(step)).collect()
     }
 
-    /// The links that go to another worker, and lose their sessions for it.
+    /// The links that go to another worker. They lose their sessions for it, unless they follow them.
     pub fn moving(&self) -> impl Iterator<Item = LinkId> {
         self.diff.new.links().map(|(id, _)| id).filter(|&id| self.diff.link(id).moves)
+    }
+
+    /// Whether any link moves while its session stays.
+    pub(crate) fn keeps_sessions(&self) -> bool {
+        self.diff.links.iter().any(|link| link.follows)
     }
 
     pub(crate) fn hand_over(&self, links: Vec<Link>) {

@@ -4,12 +4,12 @@ use std::iter::once;
 use std::sync::atomic::Ordering::Relaxed;
 
 use matip_record::log::StoredQueue;
-use matip_record::{self as record, LinkId, MessageRecord, NO_LINK, QueueId};
+use matip_record::{Delivery, IndexEntry, LinkId, MessageRecord, NO_LINK, PayloadSource, QueueId};
 use matip_wire::{Priority, matip::Refusal};
 
 use super::link::Link;
 use super::links::Links;
-use super::{LinkDeps, alternate, fast_path};
+use super::{CommittedBatch, LinkDeps, alternate, fast_path};
 use crate::metrics::{Counter, Event};
 use crate::outbound_message::{Messages, OutboundMessage};
 use crate::session::{Connection, Sessions};
@@ -26,56 +26,40 @@ pub struct Dispatcher<'a> {
 }
 
 impl Dispatcher<'_> {
-    /// Gives each delivery of a committed batch to its link, if this worker owns the link. The deliveries are counted
-    /// only if the batch `is_own`, so by one worker. Returns how many messages the batch accepted.
+    /// Gives each of this worker's deliveries in a batch to its link. Higher priorities go first, so that a message which
+    /// skips its queue overtakes none of them.
     #[inline(never)]
-    pub fn committed(&mut self, records: &[u8], is_own: bool, sessions: &mut Sessions) -> u64 {
-        let (mut sent, mut enqueued) = (0, 0);
-        // Higher priorities go first, so that a message which skips its queue overtakes none of them.
-        let present = record::priority_bits(records);
-        for priority in Priority::ALL.into_iter().filter(|priority| present & 1 << priority.index() != 0) {
-            let mut rest = records;
-            loop {
-                match fast_path::send_run(self.links, priority, &mut rest, sessions, &mut self.deps) {
-                    0 if let Some(record) = record::split(rest).next() => {
-                        let message = MessageRecord::parse(record).filter(|it| it.priority == priority);
-                        enqueued += message.map_or(0, |message| self.enqueue(message, is_own));
-                        rest = &rest[record.len()..];
-                    }
-                    0 => break,
-                    count => sent += count,
+    pub fn committed(&mut self, batch: CommittedBatch<'_>, sessions: &mut Sessions) {
+        for (priority, entries) in Priority::ALL.into_iter().zip(batch.index.entries(self.deps.env.worker)) {
+            let mut rest = &entries[..];
+            while let [entry, ..] = rest {
+                let link = self.links.get_mut(entry.link).filter(|_| entry.payload != PayloadSource::RECORD);
+                let sent = link.map_or(0, |link| {
+                    fast_path::send_committed(link, priority, rest, batch, sessions, &mut self.deps)
+                });
+                if sent == 0 {
+                    self.enqueue(entry, batch);
                 }
+                rest = &rest[sent.max(1)..];
             }
         }
-        if is_own {
-            self.deps.metrics.add(Counter::Accepted, sent + enqueued);
-            self.deps.metrics.add(Counter::Queued, sent);
-        }
-        sent + enqueued
     }
 
-    /// Queues the deliveries of one message. Returns 1 if it is newly accepted, and 0 if an operator's action wrote it.
-    #[cold] // So that the compiler gives its registers to the fast path's loop.
     #[inline(never)]
-    fn enqueue(&mut self, message: MessageRecord<'_>, is_own: bool) -> u64 {
-        let (id, link) = (message.id(), message.source());
-        for delivery in message.deliveries() {
-            if self.links.get(delivery.link()).is_some() {
-                self.links.mark_ready(delivery.link()).enqueue(&message, &delivery, &mut self.deps);
-            }
-            let LinkDeps { env, metrics, .. } = &mut self.deps;
-            match (delivery.link(), delivery.reason()) {
-                _ if !is_own => {}
-                (NO_LINK, None) => metrics.count(Counter::NotOurs),
-                (NO_LINK, Some(reason)) => {
-                    let addressee = delivery.addressees().next();
-                    metrics.count(Counter::Intercepted);
-                    metrics.report(Event::Intercepted { id, link, addressee, reason, kept: env.durable });
-                }
-                _ => metrics.count(if delivery.is_copy() { Counter::CopiesQueued } else { Counter::Queued }),
-            }
+    fn enqueue(&mut self, entry: &IndexEntry, batch: CommittedBatch<'_>) {
+        match entry.link {
+            NO_LINK => self.report_unqueued(entry.read(batch.records)),
+            link => self.links.mark_ready(link).enqueue(entry, batch, &mut self.deps),
         }
-        message.operator_action().is_none().into()
+    }
+
+    #[cold]
+    fn report_unqueued(&mut self, (message, delivery): (MessageRecord<'_>, Delivery<'_>)) {
+        let LinkDeps { env, metrics, .. } = &mut self.deps;
+        let Some(reason) = delivery.reason() else { return metrics.count(Counter::NotOurs) };
+        let (id, link, addressee) = (message.id(), message.source(), delivery.addressees().next());
+        metrics.count(Counter::Intercepted);
+        metrics.report(Event::Intercepted { id, link, addressee, reason, kept: env.durable });
     }
 
     /// The log has answered a fetch.
@@ -142,8 +126,8 @@ impl Dispatcher<'_> {
             }
             Unacknowledged { link, timed_out } => self.links.review(link).note_silence(timed_out, metrics),
             Left(link, session) => self.links.review(link).slots.leave(session, outbox),
-            Dispatch(..) | SlotGranted { .. } | Refused(..) | Proceed(_) | Evict(_) => {
-                unreachable!("the engine gives these to the session")
+            Dispatch(..) | SlotGranted { .. } | Refused(..) | Proceed(_) | Evict(_) | Marker => {
+                unreachable!("these are not for a link's owner")
             }
         }
     }
@@ -209,6 +193,7 @@ impl Dispatcher<'_> {
     pub fn install(&mut self, diff: &TopologyDiff, arriving: Vec<Link>) {
         for link in arriving {
             self.deps.resources.memory.charge(link.head_bytes());
+            self.deps.resources.memory.in_windows += link.slots.reserved_bytes();
             self.links.insert(link);
         }
         for link in self.links.iter_mut() {

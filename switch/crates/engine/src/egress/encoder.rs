@@ -1,16 +1,15 @@
 //! Writes a delivery as its link is to get it: its address block, its coding, and the mark of a possible duplicate.
 
-use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use matip_common::limits;
-use matip_record::{self as record, Delivery, MessageRecord, Reason};
+use matip_record::{self as record, Delivery, IndexEntry, MessageRecord, PayloadSource, Reason};
 use matip_wire::charset::Charset;
 use matip_wire::envelope::{self, Envelope, MAX_ADDRESSES};
 use matip_wire::{batap, matip};
 
 use super::memory::BufferPool;
-use super::{LinkDeps, translation};
+use super::{CommittedBatch, LinkDeps, translation};
 use crate::metrics::{Counter, Metrics};
 use crate::outbound_message::{FailedAttempt, OutboundMessage, PayloadFormat};
 
@@ -28,8 +27,7 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn apply_config(&mut self, config: &matip_config::Link, finds_origins: bool) {
-        let charset = config.charset.as_ref().map(|charset| NonZeroU64::MIN | charset.fingerprint());
-        self.format = PayloadFormat { charset, short_blocks: config.short_blocks, batap: config.batap };
+        self.format = PayloadFormat::of(config);
         (self.charset, self.finds_origins) = (config.charset.clone(), finds_origins);
         self.set_uses_udp(self.uses_udp);
     }
@@ -37,7 +35,7 @@ impl Encoder {
     pub fn set_uses_udp(&mut self, uses_udp: bool) {
         let payload =
             if uses_udp { limits::UDP_PACKET_BYTES - matip::HEADER_LEN } else { matip::MAX_PAYLOAD };
-        self.max_length = payload - if self.format.batap { batap::TRAILER_LEN } else { 0 };
+        self.max_length = payload - if self.format.has_batap() { batap::TRAILER_LEN } else { 0 };
         self.uses_udp = uses_udp;
     }
 
@@ -45,33 +43,76 @@ impl Encoder {
         message.delivery_in_parts(self.format).is_some()
     }
 
-    /// With `may_divert`, the message may yet be encoded for another link.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.format.is_plain()
+    }
+
     pub fn encode(
         &self,
         message: &MessageRecord<'_>,
         delivery: &Delivery<'_>,
         position: u64,
-        may_divert: bool,
         deps: &mut LinkDeps<'_>,
     ) -> Box<OutboundMessage> {
         let pool = &mut deps.resources.pool;
-        let mut out = pool.take(message, delivery.link(), position);
+        let mut out = pool.take(message, delivery.link(), position, self.format);
         (out.marked, out.is_copy) = (message.possible_duplicate(), delivery.is_copy());
         out.is_wide = delivery.addressee_count() > MAX_ADDRESSES;
+        self.write_payload(message, delivery, 0, &mut out.payload, pool, deps.metrics);
         // The record is kept unless it can be restored from the payload, for encoding the message anew.
-        let is_unchanged =
-            delivery.is_verbatim() && !out.is_wide && message.is_plain() && self.charset.is_none();
-        if is_unchanged && !may_divert && (self.format.short_blocks || message.has_one_addressee()) {
-            out.payload.extend_from_slice(message.bytes);
-        } else {
-            self.write_payload(message, delivery, 0, &mut out.payload, pool, deps.metrics);
+        if !self.is_plain() || !message.is_plain() || out.is_wide || out.payload.is_empty() {
             message.copy_with(delivery, &mut out.record);
-            out.format = self.format;
         }
-        if self.finds_origins {
-            out.find_origin();
+        self.with_origin(out)
+    }
+
+    /// Gives what [`Encoder::encode`] would, mostly from what the batch's author has prepared.
+    #[inline(always)]
+    pub fn encode_committed(
+        &self,
+        entry: &IndexEntry,
+        batch: CommittedBatch<'_>,
+        position: u64,
+        deps: &mut LinkDeps<'_>,
+    ) -> Box<OutboundMessage> {
+        if self.is_plain() && entry.payload != PayloadSource::RECORD {
+            return self.with_origin(self.encode_prepared(entry, batch, position, &mut deps.resources.pool));
+        }
+        let (message, delivery) = entry.read(batch.records);
+        self.encode(&message, &delivery, position, deps)
+    }
+
+    /// The encoder has to be plain, and the entry's payload prepared.
+    #[inline(always)]
+    pub fn encode_prepared(
+        &self,
+        entry: &IndexEntry,
+        batch: CommittedBatch<'_>,
+        position: u64,
+        pool: &mut BufferPool,
+    ) -> Box<OutboundMessage> {
+        #[inline(never)]
+        fn write_rewritten(parts: [&[u8]; 3], out: &mut Vec<u8>) {
+            out.reserve(parts.iter().map(|part| part.len()).sum::<usize>() + envelope::END.len());
+            parts.iter().filter(|part| !part.is_empty()).for_each(|part| out.extend_from_slice(part));
+            out.extend_from_slice(envelope::END);
+        }
+        let message = entry.message(batch.records);
+        let mut out = pool.take(&message, entry.link, position, self.format);
+        match batch.index.rewritten(entry.payload, message.bytes) {
+            None => out.payload.extend_from_slice(message.bytes),
+            Some(parts) => write_rewritten(parts, &mut out.payload),
         }
         out
+    }
+
+    #[inline(always)]
+    fn with_origin(&self, mut message: Box<OutboundMessage>) -> Box<OutboundMessage> {
+        if self.finds_origins {
+            message.find_origin();
+        }
+        message
     }
 
     /// Leaves out the first `served` addressees, which have had their part.
@@ -84,7 +125,7 @@ impl Encoder {
         pool: &mut BufferPool,
         metrics: &mut Metrics,
     ) {
-        let short_blocks = self.format.short_blocks;
+        let short_blocks = self.format.has_short_blocks();
         if delivery.is_verbatim() && !(short_blocks && delivery.addressee_count() > MAX_ADDRESSES) {
             out.extend_from_slice(message.bytes);
         } else {
@@ -109,9 +150,7 @@ impl Encoder {
 
     /// Encodes a message anew if it was encoded for another link, or for an earlier configuration.
     pub fn adapt(&self, message: &mut OutboundMessage, pool: &mut BufferPool, metrics: &mut Metrics) {
-        let suits =
-            if message.record.is_empty() { self.charset.is_none() } else { message.format == self.format };
-        if !suits {
+        if message.format != self.format {
             self.encode_again(message, pool, metrics);
         }
         // A delivery that was begun in parts and now leaves whole is a repeat for the addressees already served.
@@ -133,7 +172,7 @@ impl Encoder {
 
     fn encode_again(&self, message: &mut OutboundMessage, pool: &mut BufferPool, metrics: &mut Metrics) {
         message.restore_record();
-        if self.format.short_blocks && !message.format.short_blocks {
+        if self.format.has_short_blocks() && !message.format.has_short_blocks() {
             // The router may have let the message leave as it came only because its link took no short block.
             record::deliveries_mut(&mut message.record).for_each(|mut delivery| delivery.clear_verbatim());
         }
@@ -146,9 +185,8 @@ impl Encoder {
 
     /// Without BATAP there is no flag for a possible duplicate, so its text gets a `PDM` line.
     pub fn add_pdm_line_if_due(&self, message: &mut OutboundMessage) {
-        if message.marked && !self.format.batap && !message.payload.is_empty() {
+        if message.marked && !self.format.has_batap() && !message.payload.is_empty() {
             message.restore_record();
-            message.format = self.format;
             match &self.charset {
                 None => envelope::mark_possible_duplicate(&mut message.payload),
                 Some(charset) => translation::mark_possible_duplicate(charset, &mut message.payload),
@@ -156,10 +194,12 @@ impl Encoder {
         }
     }
 
-    /// The most addressees of a message's only delivery for which [`Encoder::encode`] keeps no record.
-    #[inline]
-    pub fn max_addressees_unchanged(&self) -> usize {
-        if self.format.short_blocks { MAX_ADDRESSES } else { 1 }
+    /// Whether the message can leave as it is, on its first attempt and together with others.
+    #[inline(always)]
+    pub fn is_ready(&self, message: &OutboundMessage) -> bool {
+        (message.attempts == 0 && !message.marked && !message.is_wide)
+            && message.format == self.format
+            && (1..=self.max_length).contains(&message.payload.len())
     }
 
     /// Fails if the payload could not be written, or does not fit a packet.

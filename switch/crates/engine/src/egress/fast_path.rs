@@ -1,91 +1,141 @@
-//! The fast path out. A run of committed messages for one idle link, which are to leave as they came, skips the queue.
+//! The fast paths out. Most messages leave on their first attempt by their link's only session, and need no decision. A
+//! run of those is dispatched in one loop: straight from the batch if the link is idle, and else from its queue.
 //!
-//! The session gets what the queue would have given it after that commit. A seeded test compares the two.
+//! The session gets what [`Link::send_queue`] would have given it, one message at a time. A seeded test compares them.
 
-use matip_record::{Delivery, MessageRecord, QueueId};
+use matip_record::{IndexEntry, PayloadSource};
 use matip_wire::Priority;
 
-use super::LinkDeps;
-use super::links::Links;
-use super::memory::BufferPool;
+use super::encoder::Encoder;
+use super::link::Link;
+use super::memory::{BufferPool, MemoryBudget};
+use super::queue::{HeadKind, Queue};
+use super::{CommittedBatch, LinkDeps};
+use crate::batcher::Batcher;
 use crate::environment::takes_fast_path;
 use crate::outbound_message::OutboundMessage;
 use crate::session::Sessions;
 
-/// Sends the messages at the start of `records`, as long as they have this `priority` and can skip the queue. Takes
-/// them off `records`, and returns how many they were.
-#[inline(always)]
-pub fn send_run(
-    links: &mut Links,
-    priority: Priority,
-    records: &mut &[u8],
-    sessions: &mut Sessions,
-    deps: &mut LinkDeps<'_>,
-) -> u64 {
-    let Some((first, delivery, _)) = MessageRecord::split_simple(records, |_| true) else { return 0 };
-    let id = QueueId { link: delivery.link(), priority };
-    let Some(link) = links.get_mut(id.link).filter(|link| first.priority == priority && link.sends_at_once())
-    else {
-        return 0;
-    };
-    let Some((session, max_messages, max_bytes)) = link.slots.sole_credit() else { return 0 };
-    if deps.env.stopping || !takes_fast_path("egress") {
-        return 0;
-    }
-    let queue = &mut link.queues[id.priority.index()];
-    let mut run = Run {
-        records,
-        id,
-        position: queue.tail,
-        end: queue.watermark.clear_below.min(queue.tail.saturating_add(max_messages as u64)),
-        bytes: 0,
-        max_bytes,
-        max_length: link.encoder.max_length,
-        max_addressees: link.encoder.max_addressees_unchanged(),
-        pool: &mut deps.resources.pool,
-    };
-    sessions.send(session, &mut run, deps.env, deps.outbox, deps.metrics);
-    let count = queue.skip_to(run.position);
-    link.slots.book(0, count as usize, run.bytes);
-    *records = run.records;
-    count
+/// What a session may still be sent, and what it has been sent in this run.
+struct Credit {
+    max_messages: usize,
+    max_bytes: usize,
+    messages: usize,
+    bytes: usize,
 }
 
-struct Run<'a, 'p> {
-    records: &'a [u8],
-    id: QueueId,
-    position: u64,
-    /// The position at which the session's credit ends, or the send watermark has to be raised.
-    end: u64,
-    bytes: usize,
-    max_bytes: usize,
-    max_length: usize,
-    max_addressees: usize,
-    pool: &'p mut BufferPool,
+impl Credit {
+    #[inline(always)]
+    fn is_left(&self) -> bool {
+        self.messages < self.max_messages && self.bytes < self.max_bytes
+    }
+
+    #[inline(always)]
+    fn spend(&mut self, message: Box<OutboundMessage>) -> Box<OutboundMessage> {
+        (self.messages, self.bytes) = (self.messages + 1, self.bytes + message.payload.len());
+        message
+    }
+}
+
+/// Sends the deliveries that `entries` start with, for as long as they are for this link and can skip its queue. Returns
+/// how many they were.
+#[inline(always)]
+pub fn send_committed(
+    link: &mut Link,
+    priority: Priority,
+    entries: &[IndexEntry],
+    batch: CommittedBatch<'_>,
+    sessions: &mut Sessions,
+    deps: &mut LinkDeps<'_>,
+) -> usize {
+    let credit = link.slots.sole_credit().filter(|_| link.sends_at_once() && !deps.env.stopping);
+    let Some((session, max_messages, max_bytes)) = credit.filter(|_| takes_fast_path("commit")) else {
+        return 0;
+    };
+    let mut run = CommittedRun {
+        entries,
+        batch,
+        queue: &mut link.queues[priority.index()],
+        encoder: &link.encoder,
+        pool: &mut deps.resources.pool,
+        batcher: deps.batcher,
+        credit: Credit { max_messages, max_bytes, messages: 0, bytes: 0 },
+    };
+    sessions.send(session, &mut run, deps.env, deps.outbox, deps.metrics);
+    let Credit { messages, bytes, .. } = run.credit;
+    run.queue.skip(messages as u64);
+    link.slots.book(0, messages, bytes);
+    messages
+}
+
+struct CommittedRun<'a> {
+    entries: &'a [IndexEntry],
+    batch: CommittedBatch<'a>,
+    queue: &'a mut Queue,
+    encoder: &'a Encoder,
+    pool: &'a mut BufferPool,
+    batcher: &'a mut Batcher,
+    credit: Credit,
 }
 
 /// It is the reference that iterates, because the standard library's forwarding `next` would not be inlined.
-impl Iterator for &mut Run<'_, '_> {
+impl Iterator for &mut CommittedRun<'_> {
     type Item = Box<OutboundMessage>;
 
     #[inline(always)]
     fn next(&mut self) -> Option<Box<OutboundMessage>> {
-        let suits = |(message, delivery, _): &(MessageRecord<'_>, Delivery<'_>, _)| {
-            message.priority == self.id.priority
-                && (self.position < self.end && self.bytes < self.max_bytes)
-                && message.bytes.len() <= self.max_length
-                && delivery.addressee_count() <= self.max_addressees
-        };
-        let next = MessageRecord::split_simple(self.records, |link| link == self.id.link);
-        let Some((message, delivery, rest)) = next.filter(suits) else {
+        let (entry, position) =
+            (self.entries.get(self.credit.messages)?, self.queue.tail + self.credit.messages as u64);
+        let suits = entry.link == self.queue.id.link
+            && entry.payload != PayloadSource::RECORD
+            && self.credit.is_left();
+        if !suits || !self.queue.may_send(position, false, self.batcher) {
+            return None;
+        }
+        let message = self.encoder.encode_prepared(entry, self.batch, position, self.pool);
+        if message.payload.len() > self.encoder.max_length {
             std::hint::cold_path();
             return None;
-        };
-        debug_assert!(!message.has_positions() || delivery.position() == self.position);
-        let mut outbound = self.pool.take(&message, self.id.link, self.position);
-        outbound.payload.extend_from_slice(message.bytes);
-        (self.records, self.position) = (rest, self.position + 1);
-        self.bytes += message.bytes.len();
-        Some(outbound)
+        }
+        Some(self.credit.spend(message))
+    }
+}
+
+/// Sends the messages at the front of one queue, for as long as they are ready and the session has credit.
+#[inline(never)]
+pub fn send_queued(link: &mut Link, index: usize, sessions: &mut Sessions, deps: &mut LinkDeps<'_>) {
+    let Some((session, max_messages, max_bytes)) =
+        link.slots.sole_credit().filter(|_| takes_fast_path("queue"))
+    else {
+        return;
+    };
+    let mut run = QueuedRun {
+        queue: &mut link.queues[index],
+        encoder: &link.encoder,
+        memory: &mut deps.resources.memory,
+        batcher: deps.batcher,
+        credit: Credit { max_messages, max_bytes, messages: 0, bytes: 0 },
+    };
+    sessions.send(session, &mut run, deps.env, deps.outbox, deps.metrics);
+    link.slots.book(0, run.credit.messages, run.credit.bytes);
+}
+
+struct QueuedRun<'a> {
+    queue: &'a mut Queue,
+    encoder: &'a Encoder,
+    memory: &'a mut MemoryBudget,
+    batcher: &'a mut Batcher,
+    credit: Credit,
+}
+
+impl Iterator for &mut QueuedRun<'_> {
+    type Item = Box<OutboundMessage>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Box<OutboundMessage>> {
+        let first = self.queue.head(HeadKind::Main).front()?;
+        let suits = self.credit.is_left() && self.encoder.is_ready(first);
+        (suits && self.queue.may_send(first.position, false, self.batcher))
+            .then(|| self.credit.spend(self.queue.take(HeadKind::Main, 0, self.memory)))
     }
 }

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use matip_config as config;
 use matip_record::log::StoredQueue;
 use matip_record::{
-    self as record, Delivery, DeliveryMode, LinkId, MessageRecord, OutcomeKind, QueueId, Reason,
+    self as record, DeliveryMode, IndexEntry, LinkId, MessageRecord, OutcomeKind, PayloadSource, QueueId,
+    Reason, WorkerId,
 };
 use matip_wire::Priority;
 
-use super::LinkDeps;
 use super::alternate::{GroupMember, begin_diverted_message};
 use super::dialler::Dialler;
 use super::encoder::Encoder;
@@ -17,6 +17,7 @@ use super::memory::MemoryBudget;
 use super::queue::{HeadKind, Queue};
 use super::slots::SessionSlots;
 use super::throttle::Throttle;
+use super::{CommittedBatch, LinkDeps, fast_path};
 use crate::environment::Environment;
 use crate::idle::IdleCheck;
 use crate::metrics::{Counter, Event, LinkStats, Metrics};
@@ -109,33 +110,34 @@ impl Link {
     /// Whether nothing is queued, and no setting would make a new message wait or change.
     #[inline(always)]
     pub(super) fn sends_at_once(&self) -> bool {
-        let config::Link { send_rate, expire_after, charset, .. } = &*self.config;
-        self.occupied == 0
-            && self.group.is_none()
-            && send_rate.is_none()
-            && expire_after.is_none()
-            && charset.is_none()
+        self.occupied == 0 && self.group.is_none() && self.encoder.is_plain() && self.is_unhindered()
+    }
+
+    /// Whether a message may leave whenever a session has credit for it.
+    #[inline(always)]
+    fn is_unhindered(&self) -> bool {
+        self.throttle.is_none() && self.config.expire_after.is_none()
     }
 
     /// Appends a committed delivery to its queue. It is kept in memory only if the queue's head has room.
-    pub(super) fn enqueue(
-        &mut self,
-        message: &MessageRecord<'_>,
-        delivery: &Delivery<'_>,
-        deps: &mut LinkDeps<'_>,
-    ) {
+    #[inline(always)]
+    pub(super) fn enqueue(&mut self, entry: &IndexEntry, batch: CommittedBatch<'_>, deps: &mut LinkDeps<'_>) {
+        let message = entry.message(batch.records);
         // A message from a peer that arrives while a session could take it is no backlog.
         if (self.throttle.is_some() && self.slots.has_open()) || self.is_diverted() {
             self.arrivals += u64::from(message.operator_action().is_none());
         }
-        let index = message.priority.index();
-        let (queue, kind) = (&self.queues[index], self.queues[index].head_for(delivery.is_copy()));
-        debug_assert!(!message.has_positions() || queue.tail == delivery.position());
-        let is_kept = !deps.env.durable
-            || queue.has_room(kind, deps.resources.memory.head_limit(self.is_flowing(kind)));
-        let outbound =
-            is_kept.then(|| self.encoder.encode(message, delivery, queue.tail, self.group.is_some(), deps));
-        self.queues[index].append(kind, message.received(), outbound, &mut deps.resources.memory);
+        let (index, delivery) = (message.priority.index(), || entry.read(batch.records).1);
+        let is_copy = entry.payload == PayloadSource::RECORD && delivery().is_copy();
+        let (queue, kind) = (&self.queues[index], self.queues[index].head_for(is_copy));
+        debug_assert!(!message.has_positions() || queue.tail == delivery().position());
+        if !deps.env.durable || queue.has_room(kind, deps.resources.memory.head_limit(self.is_flowing(kind)))
+        {
+            let outbound = self.encoder.encode_committed(entry, batch, queue.tail, deps);
+            self.queues[index].append(kind, outbound, &mut deps.resources.memory);
+        } else {
+            self.queues[index].leave_to_log(kind, message.received());
+        }
         self.occupied |= 1 << index;
     }
 
@@ -147,8 +149,7 @@ impl Link {
             let delivery = delivery.expect("the log answers with messages that have a delivery for the link");
             if queue.wants_fetched(&delivery) {
                 deps.env.topology.shared.recent_messages.recall(&message, false, deps.env.now);
-                let outbound =
-                    self.encoder.encode(&message, &delivery, delivery.position(), self.group.is_some(), deps);
+                let outbound = self.encoder.encode(&message, &delivery, delivery.position(), deps);
                 queue.push_fetched(outbound, &mut deps.resources.memory);
                 deps.metrics.count(Counter::Fetched);
             }
@@ -171,11 +172,12 @@ impl Link {
     /// Does all that can be done for the queues now. Links with an alternate are sent together, by their group.
     pub(super) fn dispatch(&mut self, sessions: &mut Sessions, deps: &mut LinkDeps<'_>) {
         // A lower priority waits for every higher one, even while that is being read from disk.
-        let mut may_send = !deps.env.stopping && self.group.is_none();
-        for index in 0..self.queues.len() {
-            if self.occupied & 1 << index == 0 {
-                continue;
-            }
+        let is_moving = deps.batcher.is_paused() && deps.env.link_diff(self.id).follows;
+        let mut may_send = !deps.env.stopping && !is_moving && self.group.is_none();
+        let mut unvisited = self.occupied;
+        while unvisited != 0 {
+            let index = unvisited.trailing_zeros() as usize % self.queues.len();
+            unvisited &= unvisited - 1;
             if !self.is_diverted() {
                 self.queues[index].take_copies_back(&deps.resources.memory);
             }
@@ -183,10 +185,10 @@ impl Link {
             if may_send {
                 self.send_queue(index, None, sessions, deps);
             }
-            let flowing = [HeadKind::Main, HeadKind::Copies].map(|kind| self.is_flowing(kind));
             if self.queues[index].is_empty() {
                 self.occupied &= !(1 << index);
             } else {
+                let flowing = [HeadKind::Main, HeadKind::Copies].map(|kind| self.is_flowing(kind));
                 may_send = false;
                 self.queues[index].adjust_heads(flowing, self.config.expire_after, deps);
             }
@@ -224,6 +226,9 @@ impl Link {
         deps: &mut LinkDeps<'_>,
     ) -> bool {
         let (mut at, is_probe) = (0, alternate.is_none() && self.is_diverted());
+        if alternate.is_none() && !is_probe && self.is_unhindered() {
+            fast_path::send_queued(self, index, sessions, deps);
+        }
         loop {
             let (via, head) = (alternate.as_deref().unwrap_or(self), self.queues[index].head(HeadKind::Main));
             let Some((next, slot)) = via.slots.choose(head, at) else { return false };
@@ -237,7 +242,8 @@ impl Link {
             if alone && !via.slots.is_idle(slot) {
                 return true;
             }
-            if !self.queues[index].may_send(at, deps.batcher) {
+            let OutboundMessage { position, marked, .. } = *head[at];
+            if !self.queues[index].may_send(position, marked, deps.batcher) {
                 return false;
             }
             let throttle = alternate.as_mut().map_or(&mut self.throttle, |alternate| &mut alternate.throttle);
@@ -363,6 +369,7 @@ impl Link {
     }
 
     /// Withdraws the messages at the front of one queue that are older than `expire_after`.
+    #[inline]
     fn expire(&mut self, index: usize, deps: &mut LinkDeps<'_>) {
         // A worker that has stopped must have nothing more to record.
         let Some(max_age) = self.config.expire_after.filter(|_| !deps.env.stopping) else { return };
@@ -458,6 +465,14 @@ impl Link {
     #[inline]
     pub(super) fn has_backlog(&self) -> bool {
         self.occupied != 0
+    }
+
+    /// The worker of the link's only session, unless other links or a dial tie the link to its owner.
+    pub(crate) fn worker_to_follow(&self) -> Option<WorkerId> {
+        self.slots
+            .sole_session()
+            .filter(|_| self.group.is_none() && self.dialler.is_none())
+            .map(SessionId::worker)
     }
 
     /// Whether no other link's session holds a message of this one, and it awaits no response from the log.

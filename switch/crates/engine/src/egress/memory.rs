@@ -4,7 +4,7 @@ use matip_common::{limits, prefetch};
 use matip_record::{LinkId, MessageRecord, QueueId};
 use matip_wire::Address;
 
-use crate::outbound_message::OutboundMessage;
+use crate::outbound_message::{OutboundMessage, PayloadFormat};
 use crate::topology::LinkEntry;
 
 /// The worker's part of `memory_limit`, and what the heads of its queues take of that.
@@ -75,13 +75,19 @@ pub struct BufferPool {
 impl BufferPool {
     /// An outbound message for a delivery of `record` to `link`, with no flag set and nothing in its buffers.
     #[inline(always)]
-    pub fn take(&mut self, record: &MessageRecord<'_>, link: LinkId, position: u64) -> Box<OutboundMessage> {
+    pub fn take(
+        &mut self,
+        record: &MessageRecord<'_>,
+        link: LinkId,
+        position: u64,
+        format: PayloadFormat,
+    ) -> Box<OutboundMessage> {
         #[cold]
         fn allocate() -> Box<OutboundMessage> {
             Box::default()
         }
         let mut out = self.spare.pop().unwrap_or_else(allocate);
-        (out.id, out.queue) = (record.id(), QueueId { link, priority: record.priority });
+        (out.id, out.queue, out.format) = (record.id(), QueueId { link, priority: record.priority }, format);
         (out.position, out.received, out.source) = (position, record.received(), record.source());
         (out.marked, out.is_copy, out.is_wide, out.served, out.attempts, out.failure) = Default::default();
         out

@@ -22,7 +22,7 @@ use std::net::SocketAddr;
 use matip_common::time::{Time, Timers};
 use matip_common::{limits, prefetch};
 use matip_record::log::{FetchRequest, Log};
-use matip_record::{LinkId, Outcome, QueueId};
+use matip_record::{DeliveryIndex, LinkId, Outcome, QueueId};
 
 pub use self::dispatcher::Dispatcher;
 pub use self::link::Link;
@@ -59,6 +59,12 @@ struct LinkDeps<'a> {
     batcher: &'a mut Batcher,
     outbox: &'a mut Outbox,
     metrics: &'a mut Metrics,
+}
+
+#[derive(Clone, Copy)]
+pub struct CommittedBatch<'a> {
+    pub records: &'a [u8],
+    pub index: &'a DeliveryIndex,
 }
 
 impl Egress {
@@ -131,8 +137,14 @@ impl Egress {
     pub fn has_drained(&self, diff: &TopologyDiff) -> bool {
         self.links.iter().all(|link| {
             let diff = diff.link(link.id);
-            (!diff.reopens || link.slots.is_unused()) && (!diff.moves || link.is_quiescent())
+            (!diff.reopens || link.slots.is_unused()) && (!diff.moves || diff.follows || link.is_quiescent())
         })
+    }
+
+    /// A link that follows its session goes on sending until the pause, so it comes to rest later than the others.
+    pub fn can_migrate(&self, diff: &TopologyDiff) -> bool {
+        self.has_drained(diff)
+            && self.links.iter().all(|link| !diff.link(link.id).follows || link.is_quiescent())
     }
 
     /// Takes out the links that get another owner, with their queues.
@@ -141,6 +153,7 @@ impl Egress {
         let mut leaving = self.links.remove_unless(stays);
         for link in &mut leaving {
             self.resources.memory.release(link.head_bytes());
+            self.resources.memory.in_windows -= link.slots.reserved_bytes();
             alternate::keep_members(link, |_| false, metrics);
         }
         self.links.iter_mut().for_each(|link| alternate::keep_members(link, stays, metrics));

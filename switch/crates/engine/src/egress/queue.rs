@@ -17,7 +17,7 @@ use crate::outbound_message::OutboundMessage;
 
 #[derive(Default)]
 pub struct Queue {
-    id: QueueId,
+    pub(super) id: QueueId,
     main: QueueHead,
     /// Copies are for this link alone. While an alternate sends its messages, the copies have a head of their own, so
     /// that the deliveries behind them can be reached.
@@ -97,32 +97,38 @@ impl Queue {
     // ---- Adding and taking ----
 
     /// Whether a new delivery can go straight into this head.
+    #[inline(always)]
     pub fn has_room(&self, kind: HeadKind, limit: usize) -> bool {
         self.head(kind).loaded == self.tail && self.head(kind).bytes < limit
     }
 
-    /// Adds a delivery at the tail. Without a `message`, it is left to the log.
-    pub fn append(
-        &mut self,
-        kind: HeadKind,
-        arrival: Timestamp,
-        message: Option<Box<OutboundMessage>>,
-        memory: &mut MemoryBudget,
-    ) {
-        self.main.note_appended(self.tail, arrival, message.is_none() && kind == HeadKind::Main);
-        if let Some(copies) = &mut self.copies {
-            copies.note_appended(self.tail, arrival, message.is_none() && kind == HeadKind::Copies);
-        }
-        self.tail += 1;
-        message.into_iter().for_each(|message| self.head_mut(kind).push(message, memory));
+    /// Adds a delivery at the tail, and keeps it in this head.
+    #[inline(always)]
+    pub fn append(&mut self, kind: HeadKind, message: Box<OutboundMessage>, memory: &mut MemoryBudget) {
+        self.advance_tail(None);
+        self.head_mut(kind).push(message, memory);
     }
 
-    /// The positions up to `tail` have passed the empty queue. Returns how many they were.
+    /// Adds a delivery at the tail that this head has no room for.
+    pub fn leave_to_log(&mut self, kind: HeadKind, arrival: Timestamp) {
+        self.advance_tail(Some((kind, arrival)));
+    }
+
+    #[inline(always)]
+    fn advance_tail(&mut self, left_to_log: Option<(HeadKind, Timestamp)>) {
+        let left_by = |own| left_to_log.filter(|&(kind, _)| kind == own).map(|(_, arrival)| arrival);
+        self.main.note_appended(self.tail, left_by(HeadKind::Main));
+        if let Some(copies) = &mut self.copies {
+            copies.note_appended(self.tail, left_by(HeadKind::Copies));
+        }
+        self.tail += 1;
+    }
+
+    /// So many deliveries have passed the empty queue.
     #[inline]
-    pub fn skip_to(&mut self, tail: u64) -> u64 {
+    pub fn skip(&mut self, count: u64) {
         debug_assert!(self.is_empty());
-        self.main.loaded = tail;
-        tail - std::mem::replace(&mut self.tail, tail)
+        (self.tail, self.main.loaded) = (self.tail + count, self.tail + count);
     }
 
     pub fn put_back(&mut self, message: Box<OutboundMessage>, memory: &mut MemoryBudget) {
@@ -132,6 +138,7 @@ impl Queue {
         self.main.put_back(message, memory);
     }
 
+    #[inline(always)]
     pub fn take(&mut self, kind: HeadKind, index: usize, memory: &mut MemoryBudget) -> Box<OutboundMessage> {
         self.head_mut(kind).take(index, memory)
     }
@@ -157,9 +164,13 @@ impl Queue {
 
     // ---- The send watermark ----
 
-    /// Whether the watermark lets the message at `index` in the main head leave. Raises the watermark if that is due.
-    pub fn may_send(&mut self, index: usize, batcher: &mut Batcher) -> bool {
-        let (position, marked) = (self.main[index].position, self.main[index].marked);
+    /// Whether the watermark lets the message at `position` leave. Raises the watermark if that is due.
+    #[inline(always)]
+    pub fn may_send(&mut self, position: u64, marked: bool, batcher: &mut Batcher) -> bool {
+        position < self.watermark.clear_below || self.may_send_near_watermark(position, marked, batcher)
+    }
+
+    fn may_send_near_watermark(&mut self, position: u64, marked: bool, batcher: &mut Batcher) -> bool {
         let covered = marked || self.watermark.covers(position);
         self.watermark.raise(position).inspect(|&watermark| self.record_watermark(watermark, batcher));
         covered
@@ -245,9 +256,10 @@ impl Queue {
     }
 
     /// If the main head has room, it takes over the copies in memory, and the rest too once both have loaded as far.
+    #[inline]
     pub fn take_copies_back(&mut self, memory: &MemoryBudget) {
-        let has_room = self.main.bytes < memory.head_limit(true);
-        let Some(copies) = self.copies.as_mut().filter(|_| has_room) else { return };
+        let has_room = |_: &_| self.main.bytes < memory.head_limit(true);
+        let Some(copies) = self.copies.as_mut().filter(has_room) else { return };
         let loaded = self.main.loaded;
         if copies.front().is_some_and(|first| first.position < loaded) {
             copies.move_to(&mut self.main, |message| message.position < loaded);

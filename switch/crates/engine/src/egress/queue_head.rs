@@ -33,6 +33,7 @@ impl QueueHead {
         QueueHead { loaded, ..QueueHead::default() }
     }
 
+    #[inline(always)]
     pub fn push(&mut self, message: Box<OutboundMessage>, memory: &mut MemoryBudget) {
         self.charge(&message, memory);
         self.messages.push_back(message);
@@ -48,6 +49,7 @@ impl QueueHead {
         memory.charge(message.memory_bytes());
     }
 
+    #[inline(always)]
     pub fn take(&mut self, index: usize, memory: &mut MemoryBudget) -> Box<OutboundMessage> {
         let message = if index == 0 { self.messages.pop_front() } else { self.messages.remove(index) };
         let message = message.expect("the index is of a message in the head");
@@ -69,11 +71,12 @@ impl QueueHead {
         self.messages.iter_mut().for_each(|message| message.find_origin());
     }
 
-    /// A delivery has entered the queue. If it is this head's and was `left_to_log`, loading stops before it.
-    pub fn note_appended(&mut self, position: u64, arrival: Timestamp, left_to_log: bool) {
+    /// A delivery has entered the queue. If it is this head's and was `left_to_log`, with this time of arrival, loading
+    /// stops before it.
+    #[inline(always)]
+    pub fn note_appended(&mut self, position: u64, left_to_log: Option<Timestamp>) {
         if self.loaded == position {
-            self.loaded += u64::from(!left_to_log);
-            self.next_arrival = left_to_log.then_some(arrival);
+            (self.loaded, self.next_arrival) = (position + u64::from(left_to_log.is_none()), left_to_log);
         }
     }
 

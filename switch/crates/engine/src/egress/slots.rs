@@ -97,6 +97,10 @@ impl SessionSlots {
         waiting + self.slots.iter().filter(|slot| !slot.dialled).count()
     }
 
+    pub fn sole_session(&self) -> Option<SessionId> {
+        if let [slot] = &self.slots[..] { Some(slot.session) } else { None }
+    }
+
     pub fn in_flight(&self) -> usize {
         self.slots.iter().map(|slot| slot.messages).sum()
     }

@@ -6,21 +6,23 @@
 mod backpressure;
 pub mod fast_path;
 mod loop_detector;
+mod rewrite;
 
 use std::sync::Arc;
 
 use matip_common::limits;
 use matip_record::{self as record, HeaderTemplate, IncomingMessage, LinkId, MessageRecord};
 use matip_record::{NewDelivery, OriginalBytes, Reason};
-use matip_wire::{Address, batap::Serial, charset::REPLACEMENT, envelope};
+use matip_wire::envelope::{self, Envelope};
+use matip_wire::{batap::Serial, charset::REPLACEMENT};
 
 use self::backpressure::Backpressure;
 pub use self::backpressure::Blocker;
 use self::loop_detector::LoopDetector;
-use crate::batcher::{Batcher, FollowUp};
+use crate::batcher::Batcher;
 use crate::environment::Environment;
 use crate::metrics::{Counter, Metrics};
-use crate::routing::{Purpose, RoutedDelivery, RoutingResult, Target};
+use crate::routing::{Purpose, RoutedAddressees, RoutedDelivery, RoutingResult, Target};
 use crate::service_message::{self, ServiceMessage};
 use crate::topology::Fingerprint;
 use crate::worker_message::SessionId;
@@ -29,9 +31,9 @@ use crate::worker_message::SessionId;
 pub struct Ingress {
     pub backpressure: Backpressure,
     loops: LoopDetector,
-    /// Buffers for the message at hand, kept so that routing allocates nothing in steady state.
+    /// The deliveries of the message at hand, kept so that routing allocates nothing in steady state.
     routing: RoutingResult,
-    addressees: Vec<Address>,
+    addressees: RoutedAddressees,
 }
 
 /// The ingress, together with what it borrows to accept messages.
@@ -97,8 +99,7 @@ impl Ingress {
 }
 
 impl Intake<'_> {
-    /// Accepts all the messages of a payload for all their addressees, or nothing. If the payload has a serial, that
-    /// is acknowledged after the commit.
+    /// Accepts all the messages of a payload for all their addressees, or nothing.
     pub fn accept(
         &mut self,
         from: &MessageSource,
@@ -106,25 +107,26 @@ impl Intake<'_> {
         metrics: &mut Metrics,
     ) -> Result<(), Blocker> {
         self.ingress.backpressure.check_sender(from.link(), self.env, self.batcher)?;
-        if from.config.batap && payload.serial.is_none() {
-            for part in payload.messages() {
-                self.ingress.routing.reset(self.env.topology.router.priority_of_message(part.message.bytes));
-                self.ingress.routing.intercept(Reason::NoSerial);
-                self.record(from, part, Routed::default(), metrics);
-            }
+        if payload.serial.is_none() && from.config.batap {
+            self.intercept_unnumbered(from, payload, metrics);
             return Ok(());
         }
         let routed = self.route(from, payload);
         if routed.may_be_several {
-            self.accept_several(from, payload, metrics)?;
-        } else {
-            self.check_targets(from)?;
-            self.record(from, payload, routed, metrics);
+            return self.accept_several(from, payload, metrics);
         }
-        if let Some(serial) = payload.serial {
-            self.batcher.after_commit(FollowUp::Acknowledge(from.session, serial));
-        }
+        self.check_targets(from)?;
+        self.record(from, payload, routed, metrics);
         Ok(())
+    }
+
+    #[cold]
+    fn intercept_unnumbered(&mut self, from: &MessageSource, payload: Received<'_>, metrics: &mut Metrics) {
+        for part in payload.messages() {
+            self.ingress.routing.reset(self.env.topology.router.priority_of_message(part.message.bytes));
+            self.ingress.routing.intercept(Reason::NoSerial);
+            self.record(from, part, Routed::default(), metrics);
+        }
     }
 
     /// Checks every message before any is recorded, since a payload that has to wait is offered again whole. If their
@@ -156,8 +158,8 @@ impl Intake<'_> {
 
     /// Leaves the message's deliveries in the ingress's `routing`, which the functions below read.
     fn route(&mut self, from: &MessageSource, received: Received<'_>) -> Routed {
+        let parsed = Envelope::parse(received.message.bytes);
         let (Ingress { loops, routing, .. }, topology) = (&mut *self.ingress, &*self.env.topology);
-        let parsed = envelope::Envelope::parse(received.message.bytes);
         topology.router.route_parsed(received.message.bytes, &parsed, from.link(), routing);
         let fingerprint = parsed.as_ref().ok().map(|it| topology.shared.recent_messages.fingerprint(it));
         if fingerprint.is_some_and(|it| loops.is_looping(it, from.link(), self.env.now)) {
@@ -174,9 +176,8 @@ impl Intake<'_> {
 
     fn record_length(&self, from: &MessageSource, received: Received<'_>) -> usize {
         let (bytes, routing) = (received.message.bytes.len(), &self.ingress.routing);
-        let addressees = routing.deliveries().map(|delivery| delivery.addressees.len()).sum();
         let original = if from.config.charset.is_some() { record::ORIGINAL_HEADER_LEN + bytes } else { 0 };
-        record::message_length(bytes, routing.deliveries().len(), addressees) + original
+        record::message_length(bytes, routing.deliveries().len(), routing.addressee_count()) + original
     }
 
     /// Writes the routed message into the open batch, and counts it against the limits.
@@ -189,44 +190,52 @@ impl Intake<'_> {
     ) {
         let length = self.record_length(from, received);
         let Intake { ingress: Ingress { loops, routing, .. }, env, batcher } = self;
+        let topology = &*env.topology;
         metrics.add(Counter::CopiesSkipped, routed.skipped_copies as u64);
         metrics.traffic(from.link()).received += 1;
-        env.topology.link(from.link()).rate_limiter.iter().for_each(|limiter| limiter.book(env.now));
+        topology.link(from.link()).rate_limiter.iter().for_each(|limiter| limiter.book(env.now));
         received.message.possible_duplicate |= routing.possible_duplicate;
         let stamp = batcher.stamp(routing.priority, env.wall);
         // A service message has to commit with the intercept that it tells of, so the batch needs room for both.
         let start = batcher.room_for(length + service_message::MAX_RECORD_BYTES).len();
-        from.header.write(batcher.room_for(0), length, stamp, received.message);
+        from.header.write(batcher.records(), length, stamp, received.message);
 
         let (mut forwarded, mut tells_sender) = (0, false);
         for RoutedDelivery { mut target, purpose, verbatim, addressees } in routing.deliveries() {
             let copy = purpose != Purpose::Delivery;
             match target {
-                Target::Link(link) if env.topology.link(link).admit() => {
-                    batcher.add_reader(env.owner(link));
-                    forwarded += if copy { 0 } else { addressees.len() };
+                Target::Link(link) if topology.link(link).admit() => {
+                    forwarded += if copy { 0 } else { addressees.len() }
                 }
                 Target::Link(_) => target = Target::Intercept(Reason::QueueFull),
                 _ => {}
             }
             // A payload without a serial may not be a message at all, so nobody is told of it.
             tells_sender |= target.reason().is_some_and(|reason| reason != Reason::NoSerial);
-            NewDelivery { target, addressees, verbatim, copy, readdressed: false }.write(batcher.room_for(0));
+            NewDelivery { target, addressees, verbatim, copy, readdressed: false }.write(batcher.records());
         }
         if let Some(charset) = &from.config.charset {
             let (fingerprint, replacement) = (charset.fingerprint(), charset.write(REPLACEMENT));
             let bytes = &received.raw[..received.message.bytes.len()];
-            OriginalBytes { fingerprint, replacement, bytes }.write(batcher.room_for(0));
+            OriginalBytes { fingerprint, replacement, bytes }.write(batcher.records());
         }
-        debug_assert_eq!(batcher.room_for(0).len() - start, length, "a record is as long as its header says");
-        let recent = &env.topology.shared.recent_messages;
-        routed.fingerprint.inspect(|&it| loops.note(it, from.link(), forwarded, recent, env.now));
+        debug_assert_eq!(batcher.records().len() - start, length, "a record is as long as its header says");
+        batcher.index_record(start, env);
+        if let Some(fingerprint) = routed.fingerprint {
+            loops.note(fingerprint, from.link(), forwarded, &topology.shared.recent_messages, env.now);
+        }
         if tells_sender && from.config.service_messages {
-            let record = batcher.room_for(0)[start..].to_vec();
-            let message = MessageRecord::parse(&record).expect("a message was just written");
-            let intercepted = message.deliveries().filter_map(|it| Some((Some(it.reason()?), it)));
-            let service_message = ServiceMessage::compose(&message, intercepted, env, batcher, metrics);
-            service_message.into_iter().for_each(|it| it.record(env, batcher, metrics));
+            tell_sender(start, env, batcher, metrics);
         }
     }
+}
+
+/// Records the service message for the open batch's last record, which starts at this offset.
+#[cold]
+fn tell_sender(start: usize, env: &Environment, batcher: &mut Batcher, metrics: &mut Metrics) {
+    let record = batcher.records()[start..].to_vec();
+    let message = MessageRecord::parse(&record).expect("a message was just written");
+    let intercepted = message.deliveries().filter_map(|it| Some((Some(it.reason()?), it)));
+    let service_message = ServiceMessage::compose(&message, intercepted, env, batcher, metrics);
+    service_message.into_iter().for_each(|it| it.record(env, batcher, metrics));
 }

@@ -15,9 +15,13 @@ pub struct Histogram {
     pub sum_microseconds: u128,
 }
 
+fn bucket_of(microseconds: u64) -> usize {
+    BOUNDS_MICROSECONDS.partition_point(|&bound| bound < microseconds)
+}
+
 impl Histogram {
     pub(super) fn add(&mut self, microseconds: u64, messages: u64) {
-        self.counts[BOUNDS_MICROSECONDS.partition_point(|&bound| bound < microseconds)] += messages;
+        self.counts[bucket_of(microseconds)] += messages;
         self.sum_microseconds += u128::from(microseconds) * u128::from(messages);
     }
 
@@ -27,36 +31,42 @@ impl Histogram {
     }
 }
 
-/// Feeds a histogram by runs of equal times. Messages that arrive in one turn mostly leave in one turn, so under
-/// load each costs a comparison and an increment, and yet none is left out.
+/// Feeds a histogram by runs of times that fall into one bucket. Under load most do, so a message costs a comparison and
+/// two additions, and yet none is left out.
 #[derive(Clone, Default)]
 pub struct RunLengthHistogram {
     closed: Histogram,
-    /// The time of the current run. It is negative after the wall clock has been set back.
-    microseconds: i64,
+    /// The current run's bucket, its shortest time, and how many different times it holds.
+    bucket: usize,
+    shortest: u64,
+    width: u64,
     messages: u64,
+    sum_microseconds: u128,
 }
 
 impl RunLengthHistogram {
     #[inline(always)]
-    pub fn add(&mut self, microseconds: i64) {
-        if microseconds != self.microseconds {
+    pub fn add(&mut self, microseconds: u64) {
+        if microseconds.wrapping_sub(self.shortest) >= self.width {
             self.begin(microseconds);
         }
         self.messages += 1;
+        self.sum_microseconds += u128::from(microseconds);
     }
 
     #[cold]
     #[inline(never)]
-    fn begin(&mut self, microseconds: i64) {
-        self.closed.add(self.microseconds.try_into().unwrap_or(0), std::mem::take(&mut self.messages));
-        self.microseconds = microseconds;
+    fn begin(&mut self, microseconds: u64) {
+        self.closed.counts[self.bucket] += std::mem::take(&mut self.messages);
+        self.bucket = bucket_of(microseconds);
+        self.shortest = self.bucket.checked_sub(1).map_or(0, |below| BOUNDS_MICROSECONDS[below] + 1);
+        self.width = BOUNDS_MICROSECONDS.get(self.bucket).map_or(u64::MAX, |bound| bound + 1) - self.shortest;
     }
 
     pub fn histogram(&self) -> Histogram {
-        let mut all = self.clone();
-        all.begin(0);
-        all.closed
+        let mut all = Histogram { sum_microseconds: self.sum_microseconds, ..self.closed };
+        all.counts[self.bucket] += self.messages;
+        all
     }
 }
 
@@ -65,9 +75,9 @@ mod tests {
     #[test]
     fn every_time_is_counted_in_the_bucket_that_it_does_not_exceed() {
         let mut runs = super::RunLengthHistogram::default();
-        [50, 50, 51, -7, 50, 90_000_000_000].into_iter().for_each(|time| runs.add(time));
+        [50, 50, 51, 0, 50, 90_000_000_000, 100, 51].into_iter().for_each(|time| runs.add(time));
         let histogram = runs.histogram();
-        assert_eq!([histogram.counts[0], histogram.counts[1], histogram.counts[20]], [4, 1, 1]);
-        assert_eq!(histogram.sum_microseconds, 90_000_000_201);
+        assert_eq!([histogram.counts[0], histogram.counts[1], histogram.counts[20]], [4, 3, 1]);
+        assert_eq!(histogram.sum_microseconds, 90_000_000_352);
     }
 }

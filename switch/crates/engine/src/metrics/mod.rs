@@ -84,7 +84,7 @@ impl Metrics {
 
     #[inline(always)]
     pub fn time_delivery(&mut self, received: Timestamp, wall: Timestamp) {
-        self.delivery_times.add(wall.0.wrapping_sub(received.0).cast_signed());
+        self.delivery_times.add(wall.0.saturating_sub(received.0));
     }
 
     pub fn report(&mut self, event: Event) {

@@ -1,5 +1,7 @@
 //! Which links get a copy of a message that is not addressed to them.
 
+use std::cell::LazyCell;
+
 use matip_config::CopyRule;
 use matip_record::LinkId;
 use matip_wire::envelope::Envelope;
@@ -47,19 +49,31 @@ impl Router {
         (0..self.copies.len()).filter(|&place| applies(&self.copies[place])).collect()
     }
 
-    /// Adds a copy for each link that a matching rule names, unless that link gets the message anyway.
-    #[inline(never)]
-    pub(super) fn add_copies(&self, envelope: &Envelope<'_>, from: LinkId, out: &mut RoutingResult) {
-        let (block, word) = (envelope.routing_block(), envelope.message_type());
-        for rule in &self.copies {
-            let types = &rule.config.types;
-            let members = out.deliveries().flat_map(|delivery| delivery.addressees).copied();
-            if self.copies_from(rule, from)
+    /// The rules that match a message, if one of its addressees does.
+    #[inline]
+    fn copy_rules(&self, envelope: &Envelope<'_>, from: LinkId) -> impl Iterator<Item = &ResolvedCopyRule> {
+        let word = LazyCell::new(|| envelope.message_type());
+        self.copies.iter().filter(move |rule| {
+            let CopyRule { types, origins, .. } = &rule.config;
+            self.copies_from(rule, from)
+                && passes(origins, envelope.origin())
                 && (types.is_empty()
-                    || types.iter().any(|wanted| wanted.as_bytes().eq_ignore_ascii_case(word)))
-                && passes(&rule.config.origins, envelope.origin())
-                && rule.matches_any(block.addresses().chain(members))
-            {
+                    || types.iter().any(|wanted| wanted.as_bytes().eq_ignore_ascii_case(*word)))
+        })
+    }
+
+    /// Whether any rule matches a message with these addressees, none of which is a group.
+    #[inline(never)]
+    pub(super) fn has_copies(&self, envelope: &Envelope<'_>, from: LinkId, addressees: &[Address]) -> bool {
+        self.copy_rules(envelope, from).any(|rule| rule.matches_any(addressees.iter().copied()))
+    }
+
+    /// Adds a copy for each link that a matching rule names, unless that link gets the message anyway.
+    pub(super) fn add_copies(&self, envelope: &Envelope<'_>, from: LinkId, out: &mut RoutingResult) {
+        let block = envelope.routing_block();
+        for rule in self.copy_rules(envelope, from) {
+            let members = out.deliveries().flat_map(|delivery| delivery.addressees).copied();
+            if rule.matches_any(block.addresses().chain(members)) {
                 let purpose = if rule.config.skip_when_full { Purpose::OptionalCopy } else { Purpose::Copy };
                 out.push_copy(rule.link, purpose, envelope.is_canonical(), block.addresses());
             }

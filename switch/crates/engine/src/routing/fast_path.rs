@@ -1,64 +1,111 @@
-//! Routes for the ingress's fast path: what [`Router::route`] finds when there is nothing to expand, sort or rewrite.
+//! Routes for the ingress's fast path: what [`Router::route`] finds when every addressee goes to a link, and no group or
+//! copy rule applies.
 
-use matip_common::prefetch;
-use matip_record::LinkId;
+use matip_record::{LinkId, Target};
 use matip_wire::Address;
+use matip_wire::envelope::Envelope;
 
 use super::{Policy, Router};
 
-/// Repeats are found by a linear search, so a longer list is left to the router. Senders keep to this many.
+/// The addressees are sorted by insertion, so a longer list is left to the router. Senders keep to this many.
 const MAX_ADDRESSEES: usize = 32;
 
 /// The routes for the messages from one link.
-#[derive(Clone, Copy)]
 pub struct FastRoutes<'a> {
     router: &'a Router,
     policy: &'a Policy,
     from: LinkId,
 }
 
-impl Router {
-    #[inline]
-    pub(crate) fn prefetch(&self, from: LinkId) {
-        prefetch::value(self.policy(from));
-    }
+/// Room for a message's addressees and their links.
+pub struct RoutedAddressees {
+    links: [LinkId; MAX_ADDRESSEES],
+    addresses: [Address; MAX_ADDRESSEES],
+}
 
-    /// Returns `None` if a `[[copy]]` rule applies to the link's messages.
+impl Default for RoutedAddressees {
+    fn default() -> RoutedAddressees {
+        let unused = "0000000".parse().expect("that is an address");
+        RoutedAddressees { links: Default::default(), addresses: [unused; MAX_ADDRESSEES] }
+    }
+}
+
+/// Yields each link in order, with its addressees in the message's order.
+pub struct Deliveries<'a> {
+    links: &'a [LinkId],
+    addresses: &'a [Address],
+    link_count: usize,
+}
+
+impl Router {
     #[inline(always)]
-    pub(crate) fn fast_routes(&self, from: LinkId) -> Option<FastRoutes<'_>> {
-        let policy = self.policy(from);
-        (!policy.is_copied).then_some(FastRoutes { router: self, policy, from })
+    pub(crate) fn fast_routes(&self, from: LinkId) -> FastRoutes<'_> {
+        FastRoutes { router: self, policy: self.policy(from), from }
     }
 }
 
 impl FastRoutes<'_> {
+    /// Returns `None` if the message needs the router, or one of its links does not `suit`.
     #[inline(always)]
-    pub fn allows_origin(&self, origin: Address) -> bool {
-        self.policy.origins.passes(origin)
-    }
-
-    /// The link that gets a canonical message as it is, for `all` its addressees. Those are left in `seen`.
-    pub fn link_for_all(
+    pub fn route<'a>(
         &self,
-        mut all: impl Iterator<Item = Address>,
-        seen: &mut Vec<Address>,
-    ) -> Option<LinkId> {
-        seen.clear();
-        let link = self.link_for(*seen.push_mut(all.next()?))?;
-        let goes_there_too = |addressee| {
-            let is_new = seen.len() < MAX_ADDRESSEES && !seen.contains(&addressee);
-            is_new && self.link_for(*seen.push_mut(addressee)) == Some(link)
-        };
-        all.all(goes_there_too).then_some(link)
+        envelope: &Envelope<'_>,
+        suits: impl Fn(LinkId) -> bool,
+        RoutedAddressees { links, addresses }: &'a mut RoutedAddressees,
+    ) -> Option<Deliveries<'a>> {
+        let FastRoutes { router, policy, from } = *self;
+        let (mut count, mut link_count) = (0, 0);
+        for word in envelope.routing_block().words() {
+            let address = word.ok().filter(|_| count < MAX_ADDRESSEES)?;
+            let is_ours = policy.addressees.passes(address) || envelope.short_block().is_some();
+            let Target::Link(link) = policy.target(from, router.table.link(address, from)) else {
+                return None;
+            };
+            if !is_ours || router.groups.contains_key(&address) || !suits(link) {
+                return None;
+            }
+            let mut place = count;
+            while place > 0 && links[place - 1] > link {
+                (links[place], addresses[place], place) = (links[place - 1], addresses[place - 1], place - 1);
+            }
+            if place == 0 || links[place - 1] != link {
+                link_count += 1;
+            } else if addresses[..place].contains(&address) {
+                return None;
+            }
+            (links[place], addresses[place], count) = (link, address, count + 1);
+        }
+        let is_copied = policy.is_copied && router.has_copies(&{ *envelope }, from, &addresses[..count]);
+        let deliveries = Deliveries { links: &links[..count], addresses: &addresses[..count], link_count };
+        (!is_copied && policy.origins.passes(envelope.origin())).then_some(deliveries)
     }
 
     #[inline(always)]
-    pub fn link_for(&self, addressee: Address) -> Option<LinkId> {
-        let FastRoutes { router, policy, from } = *self;
-        if !policy.addressees.passes(addressee) || router.groups.contains_key(&addressee) {
-            return None;
-        }
-        let leads_back = |link| link == from || policy.alternate == Some(link);
-        router.table.link(addressee, from).filter(|&link| !leads_back(link) || policy.hairpin)
+    pub fn is_verbatim(&self, envelope: &Envelope<'_>, link: LinkId, has_all: bool) -> bool {
+        self.router.is_verbatim(envelope, link, has_all)
+    }
+}
+
+impl Deliveries<'_> {
+    #[inline(always)]
+    pub fn link_count(&self) -> usize {
+        self.link_count
+    }
+
+    #[inline(always)]
+    pub fn addressee_count(&self) -> usize {
+        self.addresses.len()
+    }
+}
+
+impl<'a> Iterator for Deliveries<'a> {
+    type Item = (LinkId, &'a [Address]);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (&link, others) = self.links.split_first()?;
+        let count = 1 + others.iter().take_while(|&&other| other == link).count();
+        self.links = &self.links[count..];
+        Some((link, self.addresses.split_off(..count)?))
     }
 }

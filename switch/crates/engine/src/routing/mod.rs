@@ -1,5 +1,6 @@
 //! Decides who is responsible for each addressee of a message: a link, the intercept, or nobody here.
 
+mod address_set;
 mod copies;
 pub mod differences;
 mod fast_path;
@@ -11,13 +12,14 @@ mod table;
 mod tests;
 
 use foldhash::HashMap;
+use matip_common::prefetch;
 use matip_config::Config;
 pub use matip_record::Target;
-use matip_record::{LinkId, Reason};
+use matip_record::{LinkId, NO_LINK, Reason};
 use matip_wire::envelope::{Envelope, PartialEnvelope};
 use matip_wire::{Address, Pattern, Priority, PriorityTable, envelope};
 
-pub(crate) use self::fast_path::FastRoutes;
+pub(crate) use self::fast_path::{FastRoutes, RoutedAddressees};
 use self::result::GroupExpansion;
 pub use self::result::{Purpose, RoutedDelivery, RoutingResult};
 use self::table::RouteTable;
@@ -159,38 +161,55 @@ impl Router {
         for word in envelope.routing_block().words() {
             match word {
                 Err(_) => malformed = true,
-                Ok(address) if !forged && is_ours(address) => {
-                    out.expansion.stack.push(address);
-                    while let Some(addressee) = self.next_addressee(&mut out.expansion) {
-                        out.decide(addressee, self.decide(addressee, Some(from)).target);
-                    }
-                    expanded |= self.groups.contains_key(&address);
+                Ok(address) if forged || !is_ours(address) => {}
+                Ok(address) if self.groups.contains_key(&address) => {
+                    self.route_group(address, from, out);
+                    expanded = true;
+                }
+                Ok(address) if out.expansion.seen.insert(address) => {
+                    out.decide(address, policy.target(from, self.table.link(address, from)));
                 }
                 Ok(_) => {}
             }
         }
-        // Addresses that are not ours are added last, because one of them is ours after all if it is a member of our group.
         if forged || policy.addressees.0.is_some() {
-            let target = match () {
-                () if forged => Target::Intercept(Reason::ForgedOrigin),
-                // The sender expects this switch to serve at least one addressee.
-                () if out.expansion.seen.is_empty() => Target::Intercept(Reason::NoneOurs),
-                () => Target::NotOurs,
-            };
-            for address in envelope.routing_block().addresses() {
-                if out.expansion.seen.insert(address) {
-                    out.decide(address, target);
-                }
-            }
+            Router::add_unserved(envelope, forged, out);
         }
 
-        let needs_no_block = |link, has_all: bool| (has_all && !expanded) || !self.policy(link).short_blocks;
-        out.gather(|link, has_all| envelope.is_canonical() && needs_no_block(link, has_all));
+        out.gather(|link, has_all| self.is_verbatim(envelope, link, has_all && !expanded));
         if malformed && !forged {
             out.intercept(Reason::MalformedAddress);
         }
-        if !self.copies.is_empty() && !forged {
+        if policy.is_copied && !forged {
             self.add_copies(envelope, from, out);
+        }
+    }
+
+    /// Whether the message leaves for `link` byte for byte. The link `has_all` if it has just the addressees named.
+    #[inline(always)]
+    fn is_verbatim(&self, envelope: &Envelope<'_>, link: LinkId, has_all: bool) -> bool {
+        envelope.is_canonical() && (has_all || !self.policy(link).short_blocks)
+    }
+
+    fn route_group(&self, group: Address, from: LinkId, out: &mut RoutingResult) {
+        out.expansion.stack.push(group);
+        while let Some(member) = self.next_addressee(&mut out.expansion) {
+            out.decide(member, self.decide(member, Some(from)).target);
+        }
+    }
+
+    /// Addresses that are not ours are added last, because one of them is ours after all if it is a member of our group.
+    fn add_unserved(envelope: &Envelope<'_>, forged: bool, out: &mut RoutingResult) {
+        let target = match () {
+            () if forged => Target::Intercept(Reason::ForgedOrigin),
+            // The sender expects this switch to serve at least one addressee.
+            () if out.expansion.seen.is_empty() => Target::Intercept(Reason::NoneOurs),
+            () => Target::NotOurs,
+        };
+        for address in envelope.routing_block().addresses() {
+            if out.expansion.seen.insert(address) {
+                out.decide(address, target);
+            }
         }
     }
 
@@ -209,27 +228,46 @@ impl Router {
 
     fn decide(&self, addressee: Address, from: Option<LinkId>) -> Explanation {
         let rule = self.table.find(addressee, from);
-        let target = match rule.map(|rule| rule.link) {
-            None => Target::Intercept(Reason::NoRoute),
-            Some(link) if from.is_some_and(|from| self.loops(from, link)) => Target::Intercept(Reason::Loop),
-            Some(link) => Target::Link(link),
-        };
+        let (policy, from) = from.map_or((&DEFAULT_POLICY, NO_LINK), |from| (self.policy(from), from));
+        let target = policy.target(from, rule.map(|rule| rule.link));
         Explanation { addressee, target, route: rule.map(|rule| rule.route as usize) }
     }
 
     /// Whether sending to `to` takes a message back where it came from: to that link, or to its alternate.
     pub fn leads_back(&self, from: LinkId, to: LinkId) -> bool {
-        from == to || self.policy(from).alternate == Some(to)
+        self.policy(from).leads_back(from, to)
     }
 
     /// Whether sending to `to` [leads back](Self::leads_back) although the link `from` does not allow that with `hairpin`.
     pub fn loops(&self, from: LinkId, to: LinkId) -> bool {
-        self.leads_back(from, to) && !self.policy(from).hairpin
+        self.policy(from).target(from, Some(to)) != Target::Link(to)
+    }
+
+    #[inline]
+    pub(crate) fn prefetch(&self, from: LinkId) {
+        prefetch::value(self.policy(from));
     }
 
     #[inline]
     fn policy(&self, link: LinkId) -> &Policy {
         self.policies.get(link.index()).unwrap_or(&DEFAULT_POLICY)
+    }
+}
+
+impl Policy {
+    #[inline(always)]
+    fn leads_back(&self, own: LinkId, to: LinkId) -> bool {
+        own == to || self.alternate == Some(to)
+    }
+
+    /// Where an addressee goes that came from the policy's `own` link, and has a route to `routed`.
+    #[inline(always)]
+    fn target(&self, own: LinkId, routed: Option<LinkId>) -> Target {
+        match routed {
+            None => Target::Intercept(Reason::NoRoute),
+            Some(link) if self.leads_back(own, link) && !self.hairpin => Target::Intercept(Reason::Loop),
+            Some(link) => Target::Link(link),
+        }
     }
 }
 

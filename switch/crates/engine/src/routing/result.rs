@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use foldhash::HashSet;
 use matip_record::{LinkId, Reason, Target};
 use matip_wire::{Address, Priority};
+
+use super::address_set::AddressSet;
 
 /// Why a link gets a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,15 +35,14 @@ pub struct RoutingResult {
     /// The fields of each [`RoutedDelivery`], with its addressees as a range of `addressees`.
     deliveries: Vec<(Target, Purpose, bool, Range<usize>)>,
     addressees: Vec<Address>,
-    /// Each addressee's target and place in the message, before they are gathered into deliveries.
-    decisions: Vec<(Target, usize, Address)>,
+    has_optional_copies: bool,
     pub(super) expansion: GroupExpansion,
 }
 
 /// Scratch space for expanding groups and dropping repeated addresses.
 #[derive(Clone, Debug, Default)]
 pub(super) struct GroupExpansion {
-    pub seen: HashSet<Address>,
+    pub seen: AddressSet,
     pub stack: Vec<Address>,
 }
 
@@ -57,8 +57,13 @@ impl RoutingResult {
     }
 
     #[inline]
+    pub(crate) fn addressee_count(&self) -> usize {
+        self.deliveries.iter().map(|(.., range)| range.end - range.start).sum()
+    }
+
+    #[inline]
     pub(crate) fn reset(&mut self, priority: Priority) {
-        (self.priority, self.possible_duplicate) = (priority, false);
+        (self.priority, self.possible_duplicate, self.has_optional_copies) = (priority, false, false);
         self.deliveries.clear();
         self.addressees.clear();
     }
@@ -76,6 +81,7 @@ impl RoutingResult {
         verbatim: bool,
         to: impl Iterator<Item = Address>,
     ) {
+        self.has_optional_copies |= purpose == Purpose::OptionalCopy;
         match self.deliveries.iter_mut().find(|(target, ..)| *target == Target::Link(link)) {
             Some((_, earlier @ Purpose::OptionalCopy, ..)) => *earlier = purpose,
             Some(_) => {}
@@ -107,25 +113,51 @@ impl RoutingResult {
     #[inline]
     pub fn skip_copies(&mut self, is_full: impl Fn(LinkId) -> bool) -> usize {
         let before = self.deliveries.len();
-        self.deliveries
-            .retain(|it| !matches!(*it, (Target::Link(link), Purpose::OptionalCopy, ..) if is_full(link)));
+        if self.has_optional_copies {
+            self.deliveries.retain(
+                |it| !matches!(*it, (Target::Link(link), Purpose::OptionalCopy, ..) if is_full(link)),
+            );
+        }
         before - self.deliveries.len()
     }
 
+    /// A target may have several deliveries until [`RoutingResult::gather`].
+    #[inline]
     pub(super) fn decide(&mut self, addressee: Address, target: Target) {
-        self.decisions.push((target, self.decisions.len(), addressee));
+        let place = self.addressees.len();
+        self.addressees.push(addressee);
+        match self.deliveries.last_mut() {
+            Some((last, .., range)) if *last == target => range.end = place + 1,
+            _ => self.deliveries.push((target, Purpose::Delivery, false, place..place + 1)),
+        }
     }
 
-    /// Turns the decisions into deliveries. `is_verbatim` is given a link, and whether that link has every addressee.
+    /// Leaves one delivery for each target, in the targets' order. `is_verbatim` is given a link, and whether that link
+    /// has every addressee.
+    #[inline]
     pub(super) fn gather(&mut self, is_verbatim: impl Fn(LinkId, bool) -> bool) {
-        self.decisions.sort_unstable_by_key(|&(target, place, _)| (target, place));
-        for decisions in self.decisions.chunk_by(|one, next| one.0 == next.0) {
-            let (target, start) = (decisions[0].0, self.addressees.len());
-            let has_all = decisions.len() == self.decisions.len();
-            let verbatim = matches!(target, Target::Link(link) if is_verbatim(link, has_all));
-            self.addressees.extend(decisions.iter().map(|&(_, _, addressee)| addressee));
-            self.deliveries.push((target, Purpose::Delivery, verbatim, start..self.addressees.len()));
+        if self.deliveries.len() > 1 {
+            self.merge_by_target();
         }
-        self.decisions.clear();
+        let has_all = self.deliveries.len() == 1;
+        for (target, _, verbatim, _) in &mut self.deliveries {
+            *verbatim = matches!(*target, Target::Link(link) if is_verbatim(link, has_all));
+        }
+    }
+
+    fn merge_by_target(&mut self) {
+        let RoutingResult { deliveries, addressees, .. } = self;
+        deliveries.sort_unstable_by_key(|(target, .., range)| (*target, range.start));
+        deliveries.dedup_by(|(target, .., later), (earlier_target, .., earlier)| {
+            if target != earlier_target {
+                return false;
+            } else if earlier.end != addressees.len() {
+                let start = addressees.len();
+                addressees.extend_from_within(std::mem::replace(earlier, start..start));
+            }
+            addressees.extend_from_within(later.clone());
+            earlier.end = addressees.len();
+            true
+        });
     }
 }

@@ -21,7 +21,6 @@ use std::time::Duration;
 
 use matip_common::{limits, time::Time};
 use matip_record::{LinkId, WorkerId};
-use matip_wire::batap::Serial;
 use slab::Slab;
 
 use self::admission::Admission;
@@ -38,6 +37,7 @@ pub struct Sessions {
     connections: Slab<Connection>,
     scheduler: Scheduler,
     admission: Admission,
+    pub remote_dispatches: u64,
 }
 
 /// What one connection borrows while it is called. To accept messages it needs an `Intake` as well.
@@ -81,7 +81,7 @@ impl Sessions {
         outbox: &'a mut Outbox,
         metrics: &'a mut Metrics,
     ) -> (&'a mut Connection, SessionDeps<'a>) {
-        let Sessions { connections, scheduler, admission } = self;
+        let Sessions { connections, scheduler, admission, .. } = self;
         (&mut connections[id.0], SessionDeps { scheduler, admission, env, outbox, metrics })
     }
 
@@ -162,7 +162,7 @@ impl Sessions {
         outbox: &mut Outbox,
         metrics: &mut Metrics,
     ) {
-        let Sessions { connections, scheduler, admission } = self;
+        let Sessions { connections, scheduler, admission, remote_dispatches } = self;
         let is_local = to.worker() == env.worker;
         let connection = connections.get_mut(to.connection().0).filter(|_| is_local);
         if let Some((session, stream)) = connection.and_then(|connection| connection.session(to)) {
@@ -170,6 +170,7 @@ impl Sessions {
             return session.sender.send(messages, stream, &mut deps);
         }
         for message in messages {
+            *remote_dispatches += u64::from(!is_local);
             match is_local {
                 true => outbox.send(env.owner(message.queue.link), WorkerMessage::Returned(to, message)),
                 false => outbox.send(to.worker(), WorkerMessage::Dispatch(to, message)),
@@ -188,12 +189,12 @@ impl Sessions {
         Some((session.id, session.link(), session.sender.owner, session.sender.tcp_acknowledged(total)?))
     }
 
-    /// A BATAP message has committed.
+    /// So many more of a session's BATAP messages have committed.
     #[inline]
-    pub fn committed(&mut self, id: SessionId, serial: Serial, env: &Environment) {
+    pub fn committed(&mut self, id: SessionId, count: usize, env: &Environment) {
         let connection = self.connections.get_mut(id.connection().0);
         if let Some((session, stream)) = connection.and_then(Connection::any_session) {
-            session.receiver.committed(id, serial, env.now);
+            session.receiver.committed(id, count, env.now);
             stream.mark_ready(&mut self.scheduler);
         }
     }

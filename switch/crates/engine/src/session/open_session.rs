@@ -9,14 +9,15 @@ use std::time::Duration;
 
 use matip_common::{limits, time::Time};
 use matip_record::{HeaderTemplate, LinkId};
+use matip_wire::batap;
 use matip_wire::matip::{self, Packet};
 
-use super::SessionDeps;
 use super::ending::Ending;
 use super::payload::{self, Decoded};
 use super::receiver::Receiver;
 use super::sender::Sender;
 use super::stream::{Stream, StreamKind};
+use super::{Later, SessionDeps};
 use crate::batcher::FollowUp;
 use crate::ingress::{Blocker, Intake, MessageSource};
 use crate::metrics::{Counter, EndCause, Event, Metrics};
@@ -75,6 +76,7 @@ impl Session {
         let new = deps.env.topology.config(self.link()).clone();
         let old = std::mem::replace(&mut self.config, new);
         (self.receiver.source.config, self.sender.config) = (self.config.clone(), self.config.clone());
+        self.sender.owner = deps.env.owner(self.link());
         if stream.status_query_after(&old) != stream.status_query_after(&self.config) {
             self.queries = (0, deps.env.now);
             stream.wake_by(deps.env.now, deps.scheduler);
@@ -101,23 +103,33 @@ impl Session {
         deps: &mut SessionDeps<'_>,
         intake: &mut Intake<'_>,
     ) -> &'a [u8] {
-        while !bytes.is_empty() {
-            self.receiver.receive_run(&mut bytes, intake, deps.metrics);
-            let Some((raw, rest)) = matip::split_data(bytes) else { break };
-            let mut ascii = std::mem::take(&mut deps.scheduler.ascii);
-            let mut taken = Ok(());
-            match payload::decode(raw, &self.config, &mut ascii) {
-                _ if raw.is_empty() => deps.metrics.count(Counter::EmptyPackets),
-                Decoded::Message(message) => taken = self.receiver.receive(message, stream, deps, intake),
-                Decoded::Acknowledgement(all) => {
-                    all.for_each(|it| self.sender.acknowledged(it, stream, deps))
-                }
+        while let Some((raw, _)) = matip::split_data(bytes) {
+            if !batap::may_be_ack(raw) {
+                self.receiver.receive_run(&mut bytes, intake, deps.metrics);
             }
-            deps.scheduler.ascii = ascii;
-            let Ok(()) = taken else { break };
+            let Some((raw, rest)) = matip::split_data(bytes) else { break };
+            let Ok(()) = self.receive_payload(raw, stream, deps, intake) else { break };
             bytes = rest;
         }
         bytes
+    }
+
+    #[inline(never)]
+    fn receive_payload(
+        &mut self,
+        raw: &[u8],
+        stream: &mut Stream,
+        deps: &mut SessionDeps<'_>,
+        intake: &mut Intake<'_>,
+    ) -> Result<(), Later> {
+        let (mut ascii, mut taken) = (std::mem::take(&mut deps.scheduler.ascii), Ok(()));
+        match payload::decode(raw, &self.config, &mut ascii) {
+            _ if raw.is_empty() => deps.metrics.count(Counter::EmptyPackets),
+            Decoded::Message(message) => taken = self.receiver.receive(message, stream, deps, intake),
+            Decoded::Acknowledgement(serials) => self.sender.acknowledged(serials, stream, deps),
+        }
+        deps.scheduler.ascii = ascii;
+        taken
     }
 
     /// Adds to the output whatever is due. Returns the cause once the session is over.

@@ -12,6 +12,7 @@ use super::payload::{self, Decoded};
 use super::serials::DuplicateFilter;
 use super::stream::{Scheduler, Stream};
 use super::{Later, SessionDeps};
+use crate::batcher::FollowUp;
 use crate::ingress::{Blocker, Intake, MessageSource, Received, fast_path};
 use crate::metrics::{Counter, Metrics};
 use crate::worker_message::SessionId;
@@ -26,10 +27,10 @@ pub struct Receiver {
     held: Option<Box<HeldMessages>>,
     duplicates: Option<Box<DuplicateFilter>>,
     told_to_stop: bool,
-    /// How many accepted BATAP messages have yet to commit.
-    uncommitted: usize,
-    /// The serials that may be acknowledged, and by when they should be.
-    committed: Vec<Serial>,
+    /// The serials of the accepted messages that are not acknowledged yet, oldest first.
+    serials: Vec<Serial>,
+    /// How many of the first serials may be acknowledged, and by when they should be.
+    committed: usize,
     acknowledge_by: Time,
 }
 
@@ -44,8 +45,8 @@ impl Receiver {
             held: None,
             duplicates: filters_duplicates.then(DuplicateFilter::new),
             told_to_stop: false,
-            uncommitted: 0,
-            committed: Vec::new(),
+            serials: Vec::new(),
+            committed: 0,
             acknowledge_by: Time::NEVER,
         }
     }
@@ -61,7 +62,7 @@ impl Receiver {
     }
 
     pub fn has_committed_all(&self) -> bool {
-        self.uncommitted == 0
+        self.committed == self.serials.len()
     }
 
     /// Whether all held messages have committed, and the sender now has to repeat those that could not be held.
@@ -75,7 +76,9 @@ impl Receiver {
     #[inline(always)]
     pub fn receive_run(&mut self, bytes: &mut &[u8], intake: &mut Intake<'_>, metrics: &mut Metrics) {
         if !self.is_behind && self.held.is_none() && self.duplicates.is_none() {
-            self.uncommitted += fast_path::accept_run(intake, &self.source, bytes, metrics);
+            let before = self.serials.len();
+            fast_path::accept_run(intake, &self.source, bytes, &mut self.serials, metrics);
+            self.await_commit(self.serials.len() - before, intake);
         }
     }
 
@@ -122,9 +125,18 @@ impl Receiver {
         intake.accept(&self.source, received, metrics)?;
         if let Some(serial) = serial {
             self.duplicates.iter_mut().for_each(|duplicates| duplicates.insert(serial, bytes));
-            self.uncommitted += 1;
+            self.serials.push(serial);
+            self.await_commit(1, intake);
         }
         Ok(())
+    }
+
+    /// Asks to be told once the last `count` messages have committed.
+    #[inline(always)]
+    fn await_commit(&self, count: usize, intake: &mut Intake<'_>) {
+        if count > 0 {
+            intake.batcher.after_commit(FollowUp::Acknowledge(self.source.session, count));
+        }
     }
 
     #[cold]
@@ -186,26 +198,24 @@ impl Receiver {
         self.held = Some(held).filter(|held| held.first().is_some() || held.overflowed);
     }
 
-    /// A message has committed, and may be acknowledged. One that came in an earlier session never is.
+    /// So many more messages have committed, and may be acknowledged. Those of an earlier session never are.
     #[inline]
-    pub fn committed(&mut self, session: SessionId, serial: Serial, now: Time) {
+    pub fn committed(&mut self, session: SessionId, count: usize, now: Time) {
         if session != self.source.session {
             return;
         }
-        if self.committed.is_empty() {
+        if self.committed == 0 {
             self.acknowledge_by = now + self.source.config.ack_delay;
         }
-        self.uncommitted -= 1;
-        self.committed.push(serial);
+        self.committed += count;
     }
 
     /// Sends the replies that are due: the acknowledgements in one packet, and a resume after a stop.
     #[inline]
     pub fn send_replies(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
-        if !self.committed.is_empty() {
+        if self.committed > 0 {
             // A sender with a full window would only stand still for the rest of the delay.
-            if self.acknowledge_by <= deps.env.now || self.committed.len() >= self.source.config.window.into()
-            {
+            if self.acknowledge_by <= deps.env.now || self.committed >= self.source.config.window.into() {
                 self.acknowledge(stream, deps.scheduler);
             } else {
                 stream.wake_by(self.acknowledge_by, deps.scheduler);
@@ -218,13 +228,13 @@ impl Receiver {
     }
 
     pub fn acknowledge(&mut self, stream: &mut Stream, scheduler: &mut Scheduler) {
-        if !self.committed.is_empty() {
-            let out = stream.buffer(scheduler);
+        if self.committed > 0 {
+            let (serials, out) = (&self.serials[..self.committed], stream.buffer(scheduler));
             match &self.source.config.charset {
-                None => batap::write_ack(&self.committed, out),
-                Some(charset) => batap::write_ack_with(&self.committed, |byte| charset.write(byte), out),
+                None => batap::write_ack(serials, out),
+                Some(charset) => batap::write_ack_with(serials, |byte| charset.write(byte), out),
             }
-            self.committed.clear();
+            self.serials.drain(..std::mem::take(&mut self.committed));
         }
     }
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use matip_common::{limits, prefetch, time::Time};
 use matip_config as config;
 use matip_record::{LinkId, WorkerId};
-use matip_wire::batap::{self, Serial};
+use matip_wire::batap::{self, Serial, Serials};
 use matip_wire::matip;
 
 use super::SessionDeps;
+use super::serials::SerialAllocator;
 use super::stream::Stream;
 use crate::idle::KEPT_MESSAGES;
 use crate::metrics::{Counter, EndCause, Metrics};
@@ -120,17 +121,14 @@ impl Sender {
 
     /// Frames the messages, or has them wait for a resume or a free serial.
     #[inline(always)]
-    pub fn send(&mut self, messages: impl Messages, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
+    pub fn send(&mut self, mut messages: impl Messages, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
         stream.mark_ready(deps.scheduler);
-        if !self.config.batap && !self.stopped && self.waiting.is_empty() {
+        if self.stopped || !self.waiting.is_empty() {
+            self.waiting.extend(messages);
+        } else if !self.config.batap {
             return self.frame_for_tcp(messages, stream, deps);
-        }
-        for message in messages {
-            if self.stopped || !self.waiting.is_empty() {
-                self.waiting.push_back(message);
-            } else if let Err(message) = self.frame_with_serial(message, stream, deps) {
-                self.waiting.push_back(message);
-            }
+        } else if let Err(message) = self.frame_with_serials(&mut messages, stream, deps) {
+            self.waiting.extend(std::iter::once(message).chain(messages));
         }
         if self.has_grown() {
             stream.check_idle_later(deps.env.now, deps.scheduler);
@@ -154,21 +152,29 @@ impl Sender {
         }
     }
 
-    /// Hands the message back if no serial is free.
+    /// Stops at a message for which no serial is free, and hands that back.
     #[inline(always)]
-    fn frame_with_serial(
+    fn frame_with_serials(
         &mut self,
-        message: Box<OutboundMessage>,
+        messages: &mut impl Messages,
         stream: &mut Stream,
         deps: &mut SessionDeps<'_>,
     ) -> Result<(), Box<OutboundMessage>> {
-        let Some(serial) = stream.serials.get_or_insert_default().next_free(deps.env.now) else {
-            return Err(message);
-        };
-        let mut sent =
-            Unacknowledged { message, start: stream.offset(), transmissions: 0, serial, due: Time(0) };
-        self.framed_bytes += sent.frame(&self.config, stream, deps);
-        self.awaiting_batap.push_back(sent);
+        let (config, now, mut start) = (&*self.config, deps.env.now, stream.offset());
+        let due = now + config.ack_timeout;
+        stream.wake_by(due, deps.scheduler);
+        let (out, serials) = stream.buffer_and_serials(deps.scheduler);
+        #[expect(
+            clippy::while_let_on_iterator,
+            reason = "the standard library's forwarding `next` is not inlined"
+        )]
+        while let Some(message) = messages.next() {
+            let Some(serial) = serials.next_free(now) else { return Err(message) };
+            let mut sent = Unacknowledged { message, start, transmissions: 0, serial, due };
+            let length = sent.frame(config, serials, out, deps.metrics);
+            self.awaiting_batap.push_back(sent);
+            (self.framed_bytes, start) = (self.framed_bytes + length, start + length as u64);
+        }
         Ok(())
     }
 
@@ -180,17 +186,20 @@ impl Sender {
 
     #[cold]
     fn frame_waiting(&mut self, stream: &mut Stream, deps: &mut SessionDeps<'_>) -> Result<(), EndCause> {
-        while !self.stopped
-            && let Some(message) = self.waiting.pop_front()
-        {
-            if !self.config.batap {
-                self.frame_for_tcp(std::iter::once(message), stream, deps);
-            } else if let Err(message) = self.frame_with_serial(message, stream, deps) {
-                self.waiting.push_front(message);
-                let free_at = stream.serials.as_mut().and_then(|serials| serials.next_free_at());
-                stream.wake_by(free_at.unwrap_or(Time::NEVER), deps.scheduler);
-                let is_stuck = free_at.is_none() && self.is_idle();
-                return if is_stuck { Err(EndCause::NoFreeSerial) } else { Ok(()) };
+        if self.stopped {
+            return Ok(());
+        }
+        let mut waiting = std::mem::take(&mut self.waiting);
+        let mut messages = std::iter::from_fn(|| waiting.pop_front());
+        if !self.config.batap {
+            self.frame_for_tcp(messages, stream, deps);
+        } else if let Err(message) = self.frame_with_serials(&mut messages, stream, deps) {
+            waiting.push_front(message);
+            self.waiting = waiting;
+            let free_at = stream.serials.as_mut().and_then(|serials| serials.next_free_at());
+            stream.wake_by(free_at.unwrap_or(Time::NEVER), deps.scheduler);
+            if free_at.is_none() && self.is_idle() {
+                return Err(EndCause::NoFreeSerial);
             }
         }
         Ok(())
@@ -248,22 +257,34 @@ impl Sender {
     }
 
     #[inline]
-    pub fn acknowledged(&mut self, serial: Serial, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
-        if !stream.serials.as_mut().is_some_and(|serials| serials.answered(serial, deps.env.now)) {
-            // Over UDP, a wrong guess ends the session when its timer next runs.
-            stream.wake_by(deps.env.now, deps.scheduler);
-            return deps.metrics.count(Counter::StrayAcknowledgements);
+    pub fn acknowledged(&mut self, serials: Serials<'_>, stream: &mut Stream, deps: &mut SessionDeps<'_>) {
+        let (now, to_owner) = (deps.env.now, deps.outbox.batch_for(self.owner));
+        for serial in serials {
+            if !stream.serials.as_mut().is_some_and(|serials| serials.answered(serial, now)) {
+                // Over UDP, a wrong guess ends the session when its timer next runs.
+                stream.wake_by(now, deps.scheduler);
+                deps.metrics.count(Counter::StrayAcknowledgements);
+            } else if (self.awaiting_batap.front().is_some_and(|oldest| oldest.serial == serial)
+                || self.bring_forward(serial))
+                && let Some(Unacknowledged { message, transmissions, .. }) = self.awaiting_batap.pop_front()
+            {
+                self.answered = true;
+                let length = matip::HEADER_LEN + message.payload.len() + batap::TRAILER_LEN;
+                self.framed_bytes -= length * transmissions as usize;
+                to_owner.push(WorkerMessage::Delivered(self.session, message));
+            }
         }
-        // No message has the serial if this answers a repeat whose first transmission was answered too.
-        let Some(index) = self.awaiting_batap.iter().position(|sent| sent.serial == serial) else { return };
-        if let Some(sent) =
-            if index == 0 { self.awaiting_batap.pop_front() } else { self.awaiting_batap.remove(index) }
-        {
-            self.answered = true;
-            let length = matip::HEADER_LEN + sent.message.payload.len() + batap::TRAILER_LEN;
-            self.framed_bytes -= length * sent.transmissions as usize;
-            deps.outbox.send(self.owner, WorkerMessage::Delivered(self.session, sent.message));
-        }
+    }
+
+    /// Puts the message with this serial first. None has it if the peer answers a repeat as well as the original.
+    #[cold]
+    fn bring_forward(&mut self, serial: Serial) -> bool {
+        let index = self.awaiting_batap.iter().position(|sent| sent.serial == serial);
+        index
+            .inspect(|&index| {
+                (0..index).rev().for_each(|before| self.awaiting_batap.swap(before, before + 1))
+            })
+            .is_some()
     }
 
     /// Repeats the messages whose acknowledgement is overdue. Fails if one has had all its tries.
@@ -280,8 +301,9 @@ impl Sender {
         }
         for sent in &mut self.awaiting_batap {
             if sent.due <= now {
-                sent.message.marked = true;
-                self.framed_bytes += sent.frame(config, stream, deps);
+                let (out, serials) = stream.buffer_and_serials(deps.scheduler);
+                (sent.message.marked, sent.due) = (true, now + config.ack_timeout);
+                self.framed_bytes += sent.frame(config, serials, out, deps.metrics);
                 deps.metrics.count(Counter::Repeated);
                 stream.mark_ready(deps.scheduler);
             }
@@ -314,14 +336,19 @@ impl Sender {
 impl Unacknowledged {
     /// Adds a transmission to the stream, and returns its length.
     #[inline(always)]
-    fn frame(&mut self, config: &config::Link, stream: &mut Stream, deps: &mut SessionDeps<'_>) -> usize {
-        stream.serials.get_or_insert_default().sent(self.serial);
-        (self.transmissions, self.due) = (self.transmissions + 1, deps.env.now + config.ack_timeout);
-        stream.wake_by(self.due, deps.scheduler);
+    fn frame(
+        &mut self,
+        config: &config::Link,
+        serials: &mut SerialAllocator,
+        out: &mut Vec<u8>,
+        metrics: &mut Metrics,
+    ) -> usize {
+        serials.sent(self.serial);
+        self.transmissions += 1;
         let trailer = batap::trailer(self.serial, self.message.marked);
         let trailer =
             config.charset.as_ref().map_or(trailer, |charset| trailer.map(|byte| charset.write(byte)));
-        frame(&mut self.message, &trailer, stream.buffer(deps.scheduler), deps.metrics)
+        frame(&mut self.message, &trailer, out, metrics)
     }
 }
 

@@ -46,6 +46,10 @@ fn index(serial: Serial) -> usize {
     serial.get().into()
 }
 
+fn take(next: &mut Serial) -> Serial {
+    std::mem::replace(next, next.next())
+}
+
 impl Default for SerialAllocator {
     fn default() -> SerialAllocator {
         SerialAllocator::Tcp { next: Serial::FIRST, unanswered: [0; 1000] }
@@ -99,9 +103,15 @@ impl SerialAllocator {
         None
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn next_free(&mut self, now: Time) -> Option<Serial> {
-        let take = |next: &mut Serial| std::mem::replace(next, next.next());
+        match self {
+            SerialAllocator::Tcp { next, unanswered } if unanswered[index(*next)] == 0 => Some(take(next)),
+            _ => self.find_free(now),
+        }
+    }
+
+    fn find_free(&mut self, now: Time) -> Option<Serial> {
         match (self.next_free_at(), self) {
             (_, SerialAllocator::Tcp { next, unanswered }) => {
                 (0..999).map(|_| take(next)).find(|&it| unanswered[index(it)] == 0)

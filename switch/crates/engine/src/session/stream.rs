@@ -115,6 +115,12 @@ impl Stream {
         &mut self.buffer
     }
 
+    #[inline(always)]
+    pub fn buffer_and_serials(&mut self, scheduler: &mut Scheduler) -> (&mut Vec<u8>, &mut SerialAllocator) {
+        self.buffer(scheduler);
+        (&mut self.buffer, self.serials.get_or_insert_default())
+    }
+
     /// The offset in the stream of the next byte to be appended.
     #[inline]
     pub fn offset(&self) -> u64 {

@@ -21,6 +21,8 @@ pub struct LinkDiff {
     pub reopens: bool,
     /// The link gets another owner.
     pub moves: bool,
+    /// The link moves to the worker of its session, which stays open.
+    pub follows: bool,
     /// The link must not dial until the new topology is installed.
     pub redials: bool,
     /// The link gets a `queue_limit`, so its depth has to be counted while no message is on the way to it.
@@ -32,13 +34,15 @@ impl TopologyDiff {
         let diff = |(id, after): (LinkId, &LinkEntry)| {
             let before = old.find(id);
             let moves = before.is_some_and(|before| before.owner != after.owner);
-            let reopens = moves || !before.is_some_and(|before| before.keeps_sessions_as(after));
+            let follows = moves && after.follows_session;
+            let reopens =
+                (moves && !follows) || !before.is_some_and(|before| before.keeps_sessions_as(after));
             let configs = [before.and_then(|before| before.config.as_deref()), after.config.as_deref()];
             let [was_limited, is_limited] =
                 configs.map(|it| it.is_some_and(|config| config.queue_limit.is_some()));
             let [old_dial, new_dial] = configs.map(|it| it.map(|config| &config.dial));
             let redials = reopens || old_dial != new_dial;
-            LinkDiff { reopens, moves, redials, recounts: is_limited && !was_limited }
+            LinkDiff { reopens, moves, follows, redials, recounts: is_limited && !was_limited }
         };
         TopologyDiff { links: new.links().map(diff).collect(), old, new }
     }

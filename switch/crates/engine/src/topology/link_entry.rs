@@ -15,6 +15,8 @@ pub struct LinkEntry {
     /// `None` for a link that the journal knows and the configuration does not. Its queue is parked.
     pub config: Option<Arc<config::Link>>,
     pub owner: WorkerId,
+    /// Whether the link has this owner for its session's sake, and had another in the topology before.
+    pub(super) follows_session: bool,
     pub admin_state: AdminState,
     pub alternate: Option<LinkId>,
     pub(crate) rate_limiter: Option<Arc<SharedRateLimiter>>,
@@ -43,6 +45,7 @@ impl LinkEntry {
                 name: name.clone(),
                 config: None,
                 owner: old.map_or(WorkerId((number % workers) as u8), |old| old.owner),
+                follows_session: false,
                 admin_state: old.map(|old| old.admin_state).unwrap_or_default(),
                 alternate: None,
                 rate_limiter: None,
@@ -103,12 +106,6 @@ impl LinkEntry {
     #[inline]
     pub(crate) fn admit(&self) -> bool {
         (!self.is_at_limit(WhenFull::Intercept)).then(|| self.admit_regardless()).is_some()
-    }
-
-    /// Counts a delivery into the queue if that has room, whatever its `when_full` says.
-    #[inline(always)]
-    pub(crate) fn admit_unless_full(&self) -> bool {
-        (!self.is_full()).then(|| self.admit_regardless()).is_some()
     }
 
     /// Counts a delivery into the queue even if that is full, as an operator may.

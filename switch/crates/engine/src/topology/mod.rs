@@ -90,6 +90,16 @@ impl Topology {
         Topology::build(config, links, self.workers, Some(self), can_dial)
     }
 
+    /// Gives links the [better owners](crate::Engine::better_owners) that the engines have named. It is for a successor
+    /// that changes nothing else.
+    pub fn with_owners(mut self, owners: &[(LinkId, WorkerId)]) -> Topology {
+        for &(link, owner) in owners {
+            let link = &mut self.links[link.index()];
+            (link.owner, link.follows_session) = (owner, true);
+        }
+        self
+    }
+
     fn build(
         config: &Config,
         mut links: Vec<LinkEntry>,

@@ -1,7 +1,7 @@
 //! Chooses the worker that owns each link.
 //!
 //! The links of an alternate group use each other's sessions, so they need the same owner, and that worker has to be
-//! able to dial for them all. A link that changes its owner loses its sessions, so as few as possible do.
+//! able to dial for them all. A link that has to change its owner here loses its sessions, so as few as possible do.
 
 use std::cmp::Reverse;
 

@@ -12,6 +12,7 @@ use foldhash::fast::RandomState;
 use matip_common::{limits, prefetch, time::Time};
 use matip_record::{LinkId, MessageRecord, NO_LINK};
 use matip_wire::envelope::Envelope;
+use wide::u64x2;
 
 const WAYS: usize = 4;
 const BUCKETS: usize = limits::REMEMBERED_MESSAGES / WAYS;
@@ -91,6 +92,25 @@ impl Default for RecentMessages {
     }
 }
 
+/// Fletcher's two sums over lanes of 64 bits, if the text has a whole block. They depend on the value and the place of
+/// every byte, and take a third of the instructions of a hash. A peer could make them collide, but could as well repeat
+/// the text.
+#[inline(always)]
+fn fletcher(text: &[u8]) -> Option<[u128; 2]> {
+    let add = |sums, block: &[u8; 64]| {
+        block.as_chunks().0.iter().fold(sums, |[first, second]: [u64x2; 2], &lanes: &[u8; 16]| {
+            let lanes = u128::from_le_bytes(lanes);
+            let first = first + u64x2::from_array([lanes as u64, (lanes >> 64) as u64]);
+            [first, second + first]
+        })
+    };
+    let (mut sums, mut rest) = (add([u64x2::splat(text.len() as u64); 2], text.last_chunk()?), text);
+    while let Some((block, after)) = rest.split_first_chunk() {
+        (sums, rest) = (add(sums, block), after);
+    }
+    Some(sums.map(u64x2::to_array).map(|[low, high]| u128::from(high) << 64 | u128::from(low)))
+}
+
 impl RecentMessages {
     #[inline(always)]
     pub fn fingerprint(&self, envelope: &Envelope<'_>) -> Fingerprint {
@@ -100,7 +120,11 @@ impl RecentMessages {
         let identity = end(envelope.identity().first_chunk()) << 32 | end(envelope.identity().last_chunk());
         let (text, origin) = (envelope.text(), u64::from_le_bytes(envelope.origin().to_array()));
         let mut hasher = self.keys.build_hasher();
-        hasher.write(text.strip_prefix(b"PDM\r\n").unwrap_or(text));
+        let text = text.strip_prefix(b"PDM\r\n").unwrap_or(text);
+        match fletcher(text) {
+            Some(sums) => sums.into_iter().for_each(|sum| hasher.write_u128(sum)),
+            None => hasher.write(text),
+        }
         hasher.write_u128(u128::from(identity) << 64 | u128::from(origin));
         Fingerprint(hasher.finish())
     }

@@ -29,7 +29,7 @@ fn link_and_message(text: &str) -> BytesMut {
 }
 
 fn commit(journal: &mut Journal, records: BytesMut, now: Timestamp) {
-    journal.append(RecordBatch { author: WorkerId(0), readers: 0, records });
+    journal.append(RecordBatch { author: WorkerId(0), readers: 0, records, index: None });
     journal.commit(now, |_, _| {}).unwrap();
 }
 

@@ -91,7 +91,7 @@ fn open(folder: &tempfile::TempDir, gate: &Gate) -> (Journal, Arc<dyn Disk>) {
 fn submit(log: &mut DiskLog, link: u32, bytes: usize) {
     let mut records = BytesMut::new();
     record::write_link(&mut records, LinkId(link), &"A".repeat(bytes), Default::default());
-    log.append(RecordBatch { author: WorkerId(0), readers: 0, records });
+    log.append(RecordBatch { author: WorkerId(0), readers: 0, records, index: None });
     assert!(log.poll().is_none());
 }
 

@@ -155,7 +155,7 @@ impl Cluster {
         let queued: u64 = stored.queues.iter().map(|queue| queue.depth).sum();
         switch.replace_workers(stored, epoch.log.worker_logs(), |records| {
             if !records.is_empty() {
-                let batch = RecordBatch { author: WorkerId(0), readers: 0, records };
+                let batch = RecordBatch { author: WorkerId(0), readers: 0, records, index: None };
                 epoch.log.send_blocking(&epoch.log.requests, LogRequest::Append(batch));
             }
         })?;

@@ -25,6 +25,8 @@ use super::worker::WorkerChannels;
 
 /// How long a worker may take to reply to a command.
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// No operator waits for links to follow their sessions, so that gives way at once to a slow disk.
+const FOLLOW_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct Control {
     pub(crate) channels: Arc<WorkerChannels>,
@@ -133,7 +135,8 @@ impl Control {
         let next = self.current().after_reload(config.into())?;
         // Old and new peers are both admitted meanwhile, since a removed peer must be heard until its session closes.
         let widened = self.network.lock().also_allow(&next.config);
-        let moved = widened.map_err(Error::from).and_then(|()| self.roll_out(next));
+        let moved =
+            widened.map_err(Error::from).and_then(|()| self.roll_out(next, limits::RECONFIGURATION_DEADLINE));
         let applied = self.apply_to_network(&self.config());
         moved.and_then(|moved| Ok(applied.map(|()| moved)?))
     }
@@ -167,7 +170,7 @@ impl Control {
             self.commit(Reconfiguration::RECORDER, |_| ()).map_err(|_| self.explain_delay(Step::Commit))?;
         }
         let next = current.successor(&[(link, state)])?;
-        Ok((state, self.roll_out(next)?))
+        Ok((state, self.roll_out(next, limits::RECONFIGURATION_DEADLINE)?))
     }
 
     /// Starts to close the link's sessions, and returns how many there are.
@@ -177,13 +180,29 @@ impl Control {
         Ok(self.workers().map(close).sum::<Result<_>>()?)
     }
 
+    /// How many messages have been dispatched to another worker's session since the last call.
+    pub(super) fn take_remote_dispatches(&self) -> Result<u64> {
+        self.workers().map(|worker| self.ask(worker, |engine, _| engine.take_remote_dispatches())).sum()
+    }
+
+    /// Moves links to the workers of their sessions, which stay open. Returns how many links have moved.
+    pub(super) fn follow_sessions(&self) -> Result<usize, Error> {
+        let _lock = self.lock_changes();
+        let of_worker = |worker| self.ask(worker, |engine, _| engine.better_owners());
+        let owners = self.workers().map(of_worker).collect::<Result<Vec<_>>>()?.concat();
+        if owners.is_empty() {
+            return Ok(0);
+        }
+        Ok(self.roll_out(self.current().with_owners(&owners), FOLLOW_TIMEOUT)?.len())
+    }
+
     /// Takes the workers to `next`, and returns the links that moved to another worker.
-    fn roll_out(&self, next: RunningConfig) -> Result<Vec<String>, Error> {
+    fn roll_out(&self, next: RunningConfig, timeout: Duration) -> Result<Vec<String>, Error> {
         let change = Reconfiguration::new(self.topology(), next.topology.clone());
         // The journal may record the new links even if the change is called off, so their numbers are reserved now.
         self.current.write().names.clone_from(&next.names);
         let clock = Clock::default();
-        let deadline = clock.now() + limits::RECONFIGURATION_DEADLINE;
+        let deadline = clock.now() + timeout;
         let mut rollout = Rollout::new(self.channels.clone(), change.clone(), deadline);
         loop {
             match rollout.step(clock.now()) {

@@ -10,6 +10,7 @@ mod layout;
 pub mod network;
 pub mod privileges;
 pub mod queue_admin;
+mod rebalancer;
 pub mod reconfiguration;
 pub mod report;
 pub mod rollout;
@@ -110,7 +111,9 @@ impl Switch {
             info!(address = %listener.address, backend = listener.backend, transport = listener.transport, mode = listener.mode, "listening");
         }
         info!(?cores, links = config.links.len(), routes = config.routes.len(), "ready");
-        Ok(Switch { control: control.into(), event_log: EventLog::new(), journal, workers, waker })
+        let control = Arc::new(control);
+        rebalancer::start(&control)?;
+        Ok(Switch { control, event_log: EventLog::new(), journal, workers, waker })
     }
 
     /// Drops every connection, and starts a new generation of workers from `stored`. Before they start,

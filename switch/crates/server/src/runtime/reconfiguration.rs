@@ -71,6 +71,14 @@ impl RunningConfig {
         RunningConfig { topology, ..self }.check_owners()
     }
 
+    /// Builds the next topology, which differs only in these links' owners.
+    pub(super) fn with_owners(self, owners: &[(LinkId, WorkerId)]) -> RunningConfig {
+        let names = &self.names[..self.topology.links().count()];
+        let topology =
+            self.topology.successor(&self.config, names, &[], &*self.can_dial).with_owners(owners).into();
+        RunningConfig { topology, ..self }
+    }
+
     /// Checks that each link which dials through a listener has an owner that can do so.
     fn check_owners(self) -> Result<RunningConfig> {
         for (_, link) in self.topology.links() {

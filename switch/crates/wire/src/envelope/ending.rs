@@ -3,33 +3,40 @@
 use super::lines::is_padding;
 use crate::scan::{ETX, SOH, is_line_end};
 
-const END_SIGNAL: &[u8; 4] = b"NNNN";
-
 /// The text that `body` starts with, without its trailer and one line end. `body` holds no second message.
+#[inline]
 pub(super) fn text(body: &[u8]) -> &[u8] {
-    let mut filled = trim_padding(body);
+    let unpadded = trim_padding(body);
+    let mut filled = unpadded;
     while let Some((before, _)) = filled.split_last_chunk().filter(|(_, end)| is_end_signal(end)) {
         filled = trim_padding(before);
     }
-    let end = memchr::memchr(ETX, &body[filled.len()..]).map(|at| filled.len() + at).unwrap_or_else(|| {
-        let filled = trim_padding(body);
-        let last_line = filled.iter().rposition(is_line_end).map_or(0, |at| at + 1);
-        if filled[last_line..].trim_ascii().eq_ignore_ascii_case(END_SIGNAL) { last_line } else { body.len() }
-    });
+    let end = match body[filled.len()..].iter().position(|&byte| byte == ETX) {
+        Some(at) => filled.len() + at,
+        None if filled.len() == unpadded.len() => body.len(),
+        None => {
+            let last_line = unpadded.iter().rposition(is_line_end).map_or(0, |at| at + 1);
+            let is_trailer = unpadded[last_line..].trim_ascii().try_into().is_ok_and(is_end_signal);
+            if is_trailer { last_line } else { body.len() }
+        }
+    };
     match &body[..end] {
         [text @ .., b'\r', b'\n'] | [text @ .., b'\r' | b'\n'] | text => text,
     }
 }
 
-fn is_end_signal(bytes: &[u8; 4]) -> bool {
-    bytes.eq_ignore_ascii_case(END_SIGNAL)
+#[inline]
+pub(super) fn is_end_signal(bytes: &[u8; 4]) -> bool {
+    bytes.map(|byte| byte & !0x20) == *b"NNNN"
 }
 
+#[inline]
 fn trim_padding(bytes: &[u8]) -> &[u8] {
     &bytes[..bytes.iter().rposition(|byte| !is_padding(byte)).map_or(0, |at| at + 1)]
 }
 
 /// Skips `NNNN` and padding, up to any SOH.
+#[inline]
 pub(super) fn skip_trailer(mut rest: &[u8]) -> &[u8] {
     loop {
         rest = match rest.split_first_chunk() {

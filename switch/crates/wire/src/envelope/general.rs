@@ -152,7 +152,7 @@ impl<'a> Reader<'a> {
             return Err(self.text_starts_at(text));
         }
         let (identity, text) = (trim(identity), self.body);
-        Ok(Envelope { short, normal, origin, identity, marks, text, canonical: false, sole_addressee: None })
+        Ok(Envelope { short, normal, origin, identity, marks, text, canonical: false })
     }
 
     /// Reads the heading and address lines in `before`. `after` starts with the dot that ends them, if there is one.
@@ -173,6 +173,7 @@ impl<'a> Reader<'a> {
             code,
             addresses: trim(&valid[if code.is_some() { offset_in(own, rest) } else { 0 }..]),
             doubtful: if doubtful.is_empty() { others } else { doubtful },
+            is_regular: false,
         };
         self.first.get_or_insert(block);
         self.code = self.code.or(code);
@@ -284,6 +285,7 @@ fn strip_marks(bytes: &[u8]) -> &[u8] {
 }
 
 /// Skips to the text, which starts after STX or else on the line after the origin. Also returns whether there is an STX.
+#[inline]
 pub(super) fn skip_to_text(after_origin: &[u8]) -> (&[u8], bool) {
     if let [STX, text @ ..] = skip_while(after_origin, u8::is_ascii_whitespace) {
         return (text, true);
@@ -292,10 +294,6 @@ pub(super) fn skip_to_text(after_origin: &[u8]) -> (&[u8], bool) {
     let ([b'\r', b'\r', b'\n', text @ ..] | [b'\r', b'\n', text @ ..] | [b'\r' | b'\n', text @ ..] | text) =
         after_origin;
     (text, false)
-}
-
-fn skip_while(bytes: &[u8], skip: impl Fn(&u8) -> bool) -> &[u8] {
-    split_before(bytes, |byte| !skip(byte)).1
 }
 
 fn trim(bytes: &[u8]) -> &[u8] {

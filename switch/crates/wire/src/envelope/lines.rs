@@ -143,6 +143,7 @@ pub(super) fn is_trailer(line: &[u8]) -> bool {
     line.split(is_padding).all(|word| word.is_empty() || word.eq_ignore_ascii_case(b"NNNN"))
 }
 
+#[inline]
 pub(crate) fn is_padding(byte: &u8) -> bool {
     matches!(byte, 0..=b' ' | 0x7F | 0xFF)
 }

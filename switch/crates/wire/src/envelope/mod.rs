@@ -8,7 +8,7 @@
 //! CR LF ETX
 //! ```
 
-mod canonical;
+mod common;
 mod ending;
 mod general;
 mod heading;
@@ -22,12 +22,14 @@ mod tests;
 
 use std::ops::Range;
 
+#[doc(hidden)]
+pub use self::write::END;
 pub use self::write::{mark_possible_duplicate, rewrite};
 #[doc(hidden)]
 pub use self::{partial::PartialEnvelope, write::behind_short_block, write::names_exactly, write::readdress};
 #[doc(hidden)]
 pub use crate::scan::offset_in;
-use crate::scan::{split_before, words};
+use crate::scan::{is_gap, skip_while, split_before, words};
 use crate::{Address, PriorityCode};
 
 /// The most addresses that one block may hold. Senders keep to 32.
@@ -45,7 +47,6 @@ pub struct Envelope<'a> {
     marks: Marks,
     text: &'a [u8],
     canonical: bool,
-    sole_addressee: Option<Address>,
 }
 
 /// A priority code and the addresses after it, on one line or more.
@@ -55,6 +56,9 @@ pub struct Block<'a> {
     addresses: &'a [u8],
     /// Words next to the block that may be text, or may be meant as addressees. They count as malformed addresses.
     doubtful: &'a [u8],
+    /// Whether the addresses are known to be on one line, to have seven capitals or digits each, and to be followed by one
+    /// blank or line end each. Every eighth byte of `addresses` is then such a gap, even the last.
+    is_regular: bool,
 }
 
 /// Whether there is a `PDM` (possible duplicate) line, and whether there is a `COR` (correction) line.
@@ -129,33 +133,26 @@ pub(crate) fn extent(message: &[u8]) -> Range<usize> {
 
 impl<'a> Envelope<'a> {
     /// Reads a message in any of the forms that occur in real traffic.
-    #[inline(always)]
     pub fn parse(message: &'a [u8]) -> Result<Self, Error> {
-        match canonical::parse(message) {
+        match common::parse(message) {
             Some(envelope) => Ok(envelope),
             None => general::parse(message),
         }
     }
 
-    /// What [`parse`](Self::parse) gives for a [canonical](Self::is_canonical) message, and `None` for any other.
+    /// What [`parse`](Self::parse) gives for a message in one of the common forms, and `None` for any other.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn parse_canonical(message: &'a [u8]) -> Option<Self> {
-        canonical::parse(message)
+    pub fn parse_common(message: &'a [u8]) -> Option<Self> {
+        common::parse(message)
     }
 
-    /// Like [`parse_canonical`](Self::parse_canonical), but only for a priority code, one addressee, and a time or no identity.
+    /// Like [`parse_common`](Self::parse_common), but only for the commonest form: canonical, with a priority code, one line
+    /// of addresses, and a time or no identity.
     #[doc(hidden)]
     #[inline(always)]
-    pub fn parse_fixed_layout(message: &'a [u8]) -> Option<Self> {
-        canonical::parse_fixed_layout(message)
-    }
-
-    /// The addressee of a [canonical](Self::is_canonical) message that has exactly one.
-    #[doc(hidden)]
-    #[inline]
-    pub fn sole_addressee(&self) -> Option<Address> {
-        self.sole_addressee
+    pub fn parse_usual(message: &'a [u8]) -> Option<Self> {
+        common::parse_usual(message)
     }
 
     /// The first short address block, which names the addressees that the receiver is responsible for.
@@ -238,16 +235,57 @@ impl<'a> Block<'a> {
     }
 
     /// Every word in order, repeats included: an address, or the bytes of a malformed one.
+    #[inline]
     pub fn words(&self) -> impl Iterator<Item = Result<Address, &'a [u8]>> + use<'a> {
-        words(self.addresses)
-            .map(|word| Address::parse(word).map_err(|_| word))
-            .chain(words(self.doubtful).map(Err))
+        Words(*self)
     }
 
     /// The well-formed addresses in order, repeats included.
+    #[inline]
     pub fn addresses(&self) -> impl Iterator<Item = Address> + use<'a> {
-        words(self.addresses).flat_map(Address::parse)
+        Words(Block { doubtful: &[], ..*self }).filter_map(Result::ok)
     }
+}
+
+/// What is left of a [`Block`].
+struct Words<'a>(Block<'a>);
+
+impl<'a> Iterator for Words<'a> {
+    type Item = Result<Address, &'a [u8]>;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let Words(Block { addresses, doubtful, is_regular, .. }) = self;
+        if *is_regular {
+            let address;
+            (address, *addresses) = addresses.split_first_chunk()?;
+            return Some(Ok(Address::from_first_seven(address)));
+        } else if let Some((word, [b' ', rest @ ..] | rest @ [])) = addresses.split_first_chunk()
+            && let Some(address) = Address::from_seven(word)
+        {
+            *addresses = rest;
+            return Some(Ok(address));
+        }
+        if let Some((word, rest)) = split_word(addresses) {
+            *addresses = rest;
+            return Some(Address::parse(word).map_err(|_| word));
+        }
+        let word;
+        (word, *doubtful) = split_word(doubtful)?;
+        *addresses = &[];
+        Some(Err(word))
+    }
+}
+
+/// The first word, and the bytes from the second on.
+#[inline(always)]
+fn split_word(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    #[inline(never)]
+    fn split(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+        let (word, rest) = split_before(skip_while(bytes, is_gap), is_gap);
+        (!word.is_empty()).then(|| (word, skip_while(rest, is_gap)))
+    }
+    if bytes.is_empty() { None } else { split(bytes) }
 }
 
 impl Marks {
@@ -265,6 +303,7 @@ impl Marks {
 
 /// Splits the text's first word, other than `PDM` or `COR`, into its leading letters and digits and the rest.
 fn split_type(text: &[u8]) -> (&[u8], &[u8]) {
-    let word = words(text).find(|word| !lines::is_mark(word)).unwrap_or_default();
+    let is_mark = |word: &[u8]| word.eq_ignore_ascii_case(b"PDM") || word.eq_ignore_ascii_case(b"COR");
+    let word = words(text).find(|word| !is_mark(word)).unwrap_or_default();
     split_before(word, |byte| !byte.is_ascii_alphanumeric())
 }

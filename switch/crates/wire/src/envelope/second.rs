@@ -3,9 +3,12 @@
 //! A text may also quote a message. An envelope between a text's STX and its ETX counts as quoted, unless it has an STX of
 //! its own.
 
-use super::ending::skip_trailer;
+use wide::{i8x16, u8x16};
+
+use super::ending::{is_end_signal, skip_trailer};
 use super::general;
 use super::lines::*;
+use crate::Address;
 use crate::scan::*;
 
 /// A second message, as a slice that starts where the message does.
@@ -14,6 +17,40 @@ pub(super) enum Second<'a> {
     Certain(&'a [u8]),
     /// The message may also be a quotation, so only an operator can tell.
     Possible(&'a [u8]),
+}
+
+/// Whether a text may hold an ETX, an origin or an `NNNN`. If not, [`find`] finds nothing in it. `bytes` are the text, and
+/// one byte before it.
+#[inline(always)]
+pub(super) fn may_be_in(bytes: &[u8]) -> bool {
+    let is_sign = |rest: &[u8]| match rest {
+        [b'.', _, b'/', ..] => false,
+        [b'.', word @ ..] => word.trim_ascii_start().first_chunk().and_then(Address::from_seven).is_some(),
+        _ => rest.first_chunk().is_some_and(is_end_signal),
+    };
+    let Some(last) = bytes.len().checked_sub(17) else { return true };
+    let (mut lowest, mut at) = (u8x16::splat(u8::MAX), 0);
+    loop {
+        let window: &[u8; 17] = bytes[at..].first_chunk().expect("no window starts after the last");
+        let ([before @ .., _], [_, block @ ..]) = (*window, *window);
+        let (before, block) = (i8x16::from_array(before.map(u8::cast_signed)), u8x16::from_array(block));
+        // A dot, `N` and `n` differ in two bits only. As signed numbers, all gaps are below `!`.
+        let mut starts = (block & u8x16::splat(!0x60)).simd_eq(u8x16::splat(b'N' & !0x60)).to_bitmask();
+        if starts != 0 {
+            starts &= before.simd_lt(i8x16::splat(b'!'.cast_signed())).to_bitmask();
+        }
+        while starts != 0 {
+            if is_sign(&bytes[at + 1 + starts.trailing_zeros() as usize..]) {
+                return true;
+            }
+            starts &= starts - 1;
+        }
+        lowest = lowest.min(block);
+        if at == last {
+            return within(lowest, 0, ETX) != 0;
+        }
+        at = last.min(at + 16);
+    }
 }
 
 /// Finds a second message in `body`, which runs from the start of a text to the end of the payload.

@@ -321,33 +321,79 @@ fn the_pdm_line_is_never_doubled() {
 fn the_fast_path_does_not_take_two_messages_for_one() {
     let open = "\r\n\x01QU LHRKKZZ\r\n.OSLKLZZ 140915\r\n\x02MVT";
     let payload = format!("{open}{CANONICAL}");
-    assert_eq!(canonical::parse(payload.as_bytes()), None);
+    assert_eq!(common::parse(payload.as_bytes()), None);
     assert!(messages(payload.as_bytes()).eq([open, CANONICAL].map(str::as_bytes)));
 }
 
 /// Returns whether the fast path accepts the message. If it does, the general parser must read the same.
-fn fast_path_accepts_and_agrees(message: &[u8]) -> bool {
-    let Some(fast) = canonical::parse(message) else { return false };
+fn fast_path_accepts_and_agrees<'a>(message: &'a [u8]) -> bool {
+    assert!(common::parse_usual(message).is_none_or(|usual| Some(usual) == common::parse(message)));
+    let Some(fast) = common::parse(message) else { return false };
     let shown = message.escape_ascii();
-    assert_eq!(
-        general::parse(message),
-        Ok(Envelope { canonical: false, sole_addressee: None, ..fast }),
-        "{shown}"
-    );
-    let addressees: Vec<_> = fast.normal.words().map(Result::unwrap).collect();
-    assert_eq!(fast.sole_addressee, (addressees.len() == 1).then_some(addressees[0]), "{shown}");
+    let unmarked =
+        |block: Block<'a>| Block { addresses: block.addresses.trim_ascii_end(), is_regular: false, ..block };
+    let (short, normal) = (fast.short.map(unmarked), unmarked(fast.normal));
+    assert_eq!(general::parse(message), Ok(Envelope { short, normal, canonical: false, ..fast }), "{shown}");
+    assert!(fast.normal.words().eq(normal.words()), "{shown}");
+    // A canonical message differs from its copy at most in where the address lines are broken.
+    let (mut copy, unbroken) =
+        (Vec::new(), |bytes: &[u8]| bytes.escape_ascii().to_string().replace("\\r\\n", " "));
+    rewrite(message, &[], false, &mut copy).unwrap();
+    assert!(if fast.canonical { unbroken(&copy) == unbroken(message) } else { copy != message }, "{shown}");
     true
 }
 
+/// Each is in a form that the fast path has to take. `<X>` stands for a text.
+const COMMON_FORMS: [&str; 14] = [
+    "\r\n\x01QU LHRKKZZ\r\n.OSLKLZZ 140915\r\n\x02<X>\r\n\x03",
+    "\r\n\x01LHRKKZZ CDGKKZZZ\r\nFRAKKZZ\r\n.OSLKLZZ\r\n\x02<X>\r\n\x03",
+    "\r\n\x01QS LHRKKZZ\r\n.\x1f\r\n\x01QU LHRKKZZ CDGKKZZ\r\n.OSLKLZZ QQ/140915\r\n\x02<X>\r\n\x03",
+    "QU LHRKKZZ\n.\nQU CDGKKZZ LHRKKZZ\n.OSLKLZZ\n<X>",
+    "QU LHRKKZZ CDGKKZZ\r\n.OSLKLZZ 140915\r\n<X>\r\n",
+    "lhrkkzz\n.oslklzz ab/140915\n<X>\n",
+    "QU LHRKKZZ .OSLKLZZ 140915\r\r\n<X>",
+    "\r\n\r\n\x01QU  LHRKKZZ \r\n\r\n.OSLKLZZ 140915 \r\n\x02<X>\x03\r\n",
+    "\x01QU LHRKKZZ\n.OSLKLZZ\x02<X>\n",
+    "ZCZC LHA042 251200\r\nQU LHRKKZZ\r\n.OSLKLZZ 140915\r\n<X>\r\nNNNN\r\n",
+    "\x01ZCZC LHA042\r\nQU LHRKKZZ\r\n.OSLKLZZ 140915\r\n\x02<X>\r\n\x03\r\nNNNN",
+    "ZCZC LHA042 QU LHRKKZZ\r\n.OSLKLZZ 140915\r\n<X>\r\nNNNN",
+    "LHA042 251200\n\x01LHRKKZZ\n.OSLKLZZ 140915\n<X>\n\x03",
+    "From: telex\r\nSubject: a .b\r\n\r\nQU LHRKKZZ\r\n.OSLKLZZ 140915\r\n<X>\r\n",
+];
+
 #[test]
 fn the_fast_path_agrees_with_the_general_parser_for_every_byte_in_every_place() {
-    for (second, text_len) in [("", 0), ("", 63), ("", 64), ("", 130), (" CDGKKZZZ", 3)] {
-        let valid = CANONICAL.replace(" CDGKKZZ", second).replace("MVT", &"X".repeat(text_len)).into_bytes();
-        assert!(fast_path_accepts_and_agrees(&valid));
+    let texts = |form: &str, lengths: &[usize]| {
+        Vec::from_iter(lengths.iter().map(|&it| form.replace("<X>", &"X".repeat(it))))
+    };
+    let forms = COMMON_FORMS.iter().flat_map(|form| texts(form, &[18]));
+    for valid in forms.chain(texts(COMMON_FORMS[0], &[0, 63, 64, 130])).map(String::into_bytes) {
+        assert!(fast_path_accepts_and_agrees(&valid), "{}", valid.escape_ascii());
         for (place, byte) in (0..valid.len()).flat_map(|place| (0..=u8::MAX).map(move |byte| (place, byte))) {
             fast_path_accepts_and_agrees(&[&valid[..place], &[byte], &valid[place + 1..]].concat());
         }
     }
+}
+
+/// Words, lines and whole messages are put into each form at random, over what stood there or beside it.
+#[test]
+fn the_fast_path_agrees_with_the_general_parser_on_spliced_messages() {
+    const PIECES: &str = "|\r|\n|\r\n| |\t|\x01|\x02|\x03|\x1f|\0|.| .|\n.|\u{A0}|QU |KK |AB |ZCZC |NNNN|\nNNNN\n|\nnnnn|\nPDM\n|\
+        LHA042 |ABC1234|LHA042A|251200|2512000|LHRKKZZ|JOHNSON |LhrKKzz|\n.OSLKLZZ\n| . OSLKLZZ| .R/X|A/B |To: |X-A:|=TEXT\n";
+    let (mut random, mut accepted) = (fastrand::Rng::with_seed(351), 0);
+    let pieces = Vec::from_iter(PIECES.split('|').chain(COMMON_FORMS));
+    for _ in 0..100_000 {
+        let text = &"MVT\r\nZZ412/14.LNABC.OSL NIL\r\nSI .R/1 CREW CHANGE AT GATE 12 BEFORE 1400 LOCAL TIME"
+            [..random.usize(..80)];
+        let mut message = random.choice(COMMON_FORMS).unwrap().replace("<X>", text).into_bytes();
+        for _ in 0..random.usize(1..4) {
+            let start = random.usize(..=message.len());
+            let end = message.len().min(start + random.choice([0, 0, 0, 1, 3, 7]).unwrap());
+            message.splice(start..end, random.choice(&pieces).unwrap().bytes());
+        }
+        accepted += usize::from(fast_path_accepts_and_agrees(&message));
+    }
+    assert!(accepted > 20_000, "{accepted}");
 }
 
 /// Canonical messages, most of them with a few bytes changed.

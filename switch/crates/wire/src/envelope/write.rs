@@ -4,6 +4,9 @@ use super::{ADDRESSES_PER_LINE, Block, Envelope, Error, MAX_ADDRESSES, Marks, ge
 use crate::scan::{ETX, SOH, STX, US};
 use crate::{Address, PriorityCode};
 
+/// What follows the text.
+pub const END: &[u8; 3] = &[b'\r', b'\n', ETX];
+
 /// Appends the canonical copy of `message` for the link that is responsible for `addressees`.
 ///
 /// Short blocks that came in are left off, and so are malformed addresses. A `PDM` or `COR` line before the origin moves to
@@ -17,23 +20,51 @@ pub fn rewrite(
     out: &mut Vec<u8>,
 ) -> Result<(), Error> {
     let envelope = Envelope::parse(message)?;
-    // Behind a short block, the normal lines may hold no valid address.
-    let readable = envelope.normal.addresses().next().is_some();
-    let normal = if readable { envelope.normal } else { envelope.routing_block() };
-
-    if short_blocks && !addressees.is_empty() && !names_exactly(normal, addressees) {
-        write_short_block(envelope.priority_code(), addressees, out);
+    if short_blocks {
+        envelope.write_short_block(addressees, out);
     }
-    write_block(normal.code.or(envelope.priority_code()), normal.addresses(), out);
-    write_rest(&envelope, out);
+    envelope.write_header(out);
+    write_text(&envelope, out);
     Ok(())
+}
+
+/// The steps of [`rewrite`], for a caller that makes several copies. The text and [`END`] follow them.
+#[doc(hidden)]
+impl Envelope<'_> {
+    /// Writes nothing if the normal lines name the same addressees.
+    #[inline]
+    pub fn write_short_block(&self, addressees: &[Address], out: &mut Vec<u8>) {
+        if !addressees.is_empty() && !names_exactly(self.lines_to_write(), addressees) {
+            write_short_block(self.priority_code(), addressees, out);
+        }
+    }
+
+    /// Writes all from the normal lines up to the text.
+    #[inline]
+    pub fn write_header(&self, out: &mut Vec<u8>) {
+        let normal = self.lines_to_write();
+        write_opening(normal.code.or(self.priority_code()), out);
+        match normal.addresses {
+            [line @ .., _] if normal.is_regular => out.extend_from_slice(line),
+            _ => write_addresses(normal.addresses(), out),
+        }
+        write_origin_line(self, out);
+    }
+
+    /// Behind a short block, the normal lines may hold no valid address.
+    #[inline]
+    fn lines_to_write(&self) -> Block<'_> {
+        self.short.filter(|_| self.normal.addresses().next().is_none()).unwrap_or(self.normal)
+    }
 }
 
 /// Like [`rewrite`], but the normal lines name `addressees` and nobody else.
 pub fn readdress(message: &[u8], addressees: &[Address], out: &mut Vec<u8>) -> Result<(), Error> {
     let envelope = Envelope::parse(message)?;
-    write_block(envelope.priority_code(), addressees.iter().copied(), out);
-    write_rest(&envelope, out);
+    write_opening(envelope.priority_code(), out);
+    write_addresses(addressees.iter().copied(), out);
+    write_origin_line(&envelope, out);
+    write_text(&envelope, out);
     Ok(())
 }
 
@@ -46,20 +77,28 @@ pub fn behind_short_block(message: &[u8], addressees: &[Address]) -> Vec<u8> {
     out
 }
 
+#[inline]
 fn write_short_block(code: Option<PriorityCode>, addressees: &[Address], out: &mut Vec<u8>) {
-    write_block(code, addressees.iter().copied(), out);
+    write_opening(code, out);
+    write_addresses(addressees.iter().copied(), out);
     out.extend_from_slice(&[b'\r', b'\n', b'.', US]);
 }
 
-/// Writes the origin line and the text.
-fn write_rest(envelope: &Envelope<'_>, out: &mut Vec<u8>) {
-    out.extend_from_slice(b"\r\n.");
-    out.extend_from_slice(envelope.origin.as_bytes());
-    if !envelope.identity.is_empty() {
-        out.push(b' ');
-        out.extend(envelope.identity.iter().map(|byte| byte.to_ascii_uppercase().max(b' ')));
+/// Also opens the text, with any marks that move there.
+#[inline(always)]
+fn write_origin_line(envelope: &Envelope<'_>, out: &mut Vec<u8>) {
+    write_address(b"\r\n.", envelope.origin, out);
+    let capital = |byte: &u8| byte.to_ascii_uppercase().max(b' ');
+    match *envelope.identity {
+        [] => out.extend_from_slice(&[b'\r', b'\n', STX]),
+        // The commonest identity is a time, which is quicker to write in one piece.
+        [a, b, c, d, e, f] if [a, b, c, d, e, f].iter().all(u8::is_ascii_digit) => {
+            out.extend_from_slice(&[b' ', a, b, c, d, e, f, b'\r', b'\n', STX]);
+        }
+        _ => out.extend(
+            [b' '].into_iter().chain(envelope.identity.iter().map(capital)).chain([b'\r', b'\n', STX]),
+        ),
     }
-    out.extend_from_slice(&[b'\r', b'\n', STX]);
     if envelope.marks != Marks::default() {
         let (moved, own) = (envelope.marks, Marks::starting(envelope.text));
         if moved.possible_duplicate && !own.possible_duplicate {
@@ -69,8 +108,11 @@ fn write_rest(envelope: &Envelope<'_>, out: &mut Vec<u8>) {
             out.extend_from_slice(b"COR\r\n");
         }
     }
+}
+
+fn write_text(envelope: &Envelope<'_>, out: &mut Vec<u8>) {
     out.extend_from_slice(envelope.text);
-    out.extend_from_slice(&[b'\r', b'\n', ETX]);
+    out.extend_from_slice(END);
 }
 
 /// Puts a `PDM` line at the start of the text of a canonical message, unless one is there.
@@ -85,27 +127,43 @@ pub fn mark_possible_duplicate(canonical: &mut Vec<u8>) {
 }
 
 /// Whether the block names all of `addressees` and nobody else.
+#[inline]
 pub fn names_exactly(block: Block<'_>, addressees: &[Address]) -> bool {
-    let mut named = [false; MAX_ADDRESSES];
-    let Some(named) = named.get_mut(..addressees.len()) else { return false };
+    let (mut named, mut count) = ([0u64; MAX_ADDRESSES / 64], 0);
     for address in block.addresses() {
-        let Some(place) = addressees.iter().position(|&ours| ours == address) else { return false };
-        named[place] = true;
+        let place = addressees.iter().take(MAX_ADDRESSES).position(|&ours| ours == address);
+        let Some((word, bit)) = place.map(|place| (&mut named[place / 64], 1 << (place % 64))) else {
+            return false;
+        };
+        count += usize::from(std::mem::replace(word, *word | bit) & bit == 0);
     }
-    !named.contains(&false)
+    count == addressees.len()
 }
 
-fn write_block(code: Option<PriorityCode>, addresses: impl Iterator<Item = Address>, out: &mut Vec<u8>) {
-    out.extend_from_slice(&[b'\r', b'\n', SOH]);
-    if let Some(PriorityCode([a, b])) = code {
-        out.extend_from_slice(&[a, b, b' ']);
+#[inline(always)]
+fn write_opening(code: Option<PriorityCode>, out: &mut Vec<u8>) {
+    match code {
+        Some(PriorityCode([a, b])) => out.extend_from_slice(&[b'\r', b'\n', SOH, a, b, b' ']),
+        None => out.extend_from_slice(&[b'\r', b'\n', SOH]),
     }
+}
+
+#[inline(always)]
+fn write_addresses(addresses: impl Iterator<Item = Address>, out: &mut Vec<u8>) {
     for (place, address) in addresses.enumerate() {
         match place {
-            0 => {}
-            _ if place % ADDRESSES_PER_LINE == 0 => out.extend_from_slice(b"\r\n"),
-            _ => out.push(b' '),
+            0 => write_address(b"", address, out),
+            _ if place % ADDRESSES_PER_LINE == 0 => write_address(b"\r\n", address, out),
+            _ => write_address(b" ", address, out),
         }
-        out.extend_from_slice(address.as_bytes());
     }
+}
+
+/// Copying all eight bytes and dropping the padding is quicker than a copy of varying length.
+#[inline(always)]
+fn write_address(before: &[u8], address: Address, out: &mut Vec<u8>) {
+    out.extend_from_slice(before);
+    let end = out.len() + address.as_bytes().len();
+    out.extend_from_slice(&address.to_array());
+    out.truncate(end);
 }

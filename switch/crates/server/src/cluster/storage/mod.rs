@@ -197,7 +197,7 @@ impl RaftStorage {
 
     /// Submits a batch to the journal, and has `then` called once it is written.
     fn write(&self, state: &mut StorageState, records: BytesMut, then: WriteCallback) {
-        state.log.append(RecordBatch { author: CLUSTER, readers: 0, records });
+        state.log.append(RecordBatch { author: CLUSTER, readers: 0, records, index: None });
         if state.writes.is_empty() {
             state.writing_since = Instant::now();
         }
