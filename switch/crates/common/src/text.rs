@@ -48,12 +48,20 @@ pub fn read(path: &Path, max_bytes: u64) -> io::Result<String> {
 
 /// Makes one line for a terminal. Control characters and bytes that are not UTF-8 are written as escapes.
 pub fn printable(bytes: &[u8]) -> String {
-    escape(bytes, char::is_control)
+    // The test does not stop early, so that it is vectorised.
+    let is_plain = bytes.iter().fold(true, |plain, byte| plain & matches!(byte, b' '..=b'~'));
+    if is_plain { unicode(bytes) } else { escape(bytes, char::is_control) }
 }
 
 /// Makes a string for JSON. Bytes that are not UTF-8 become `\xNN`; JSON escapes control characters itself.
 pub fn unicode(bytes: &[u8]) -> String {
-    escape(bytes, |_| false)
+    str::from_utf8(bytes).map_or_else(|_| escape(bytes, |_| false), String::from)
+}
+
+/// Two lower-case hexadecimal digits for each byte.
+pub fn hex(bytes: &[u8]) -> String {
+    let digits = |byte: &u8| [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
+    String::from_utf8(bytes.iter().flat_map(digits).collect()).expect("digits are ASCII")
 }
 
 /// The known word that `word` is most likely a misspelling of, if one is close.
@@ -107,6 +115,14 @@ fn escape(bytes: &[u8], is_unsafe: impl Fn(char) -> bool) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn what_is_unsafe_is_escaped_and_nothing_else() {
+        assert_eq!([printable(b" A~"), unicode(b" A~")], [" A~", " A~"]);
+        assert_eq!(printable(b"\x1B\x7F\xC2\x9B\xC3\xB8\xF8"), r"\x1b\x7f\x9bø\xf8");
+        assert_eq!(unicode(b"\x1B\xC3\xB8\xF8"), "\x1Bø\\xf8");
+        assert_eq!(hex(b"\x00\x1B\xF8"), "001bf8");
+    }
 
     #[test]
     fn only_a_byte_order_mark_selects_another_encoding() {

@@ -127,6 +127,7 @@ impl<'a> MessageRecord<'a> {
 
     /// Appends the whole record.
     pub fn copy_to(&self, out: &mut Vec<u8>) {
+        out.reserve(self.header.len() + self.bytes.len() + self.tail.len());
         [self.header, self.bytes, self.tail].iter().for_each(|part| out.extend_from_slice(part));
     }
 

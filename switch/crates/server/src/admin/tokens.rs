@@ -177,13 +177,9 @@ fn added(files: &DataFiles) -> anyhow::Result<Vec<Token>> {
 fn new_secret() -> anyhow::Result<String> {
     let mut bytes = [0; 32];
     getrandom::fill(&mut bytes).map_err(std::io::Error::other).context("cannot get random numbers")?;
-    Ok(format!("matip_{}", hexadecimal(&bytes)))
+    Ok(format!("matip_{}", text::hex(&bytes)))
 }
 
 fn hash(secret: &str) -> String {
-    hexadecimal(ring::digest::digest(&ring::digest::SHA256, secret.as_bytes()).as_ref())
-}
-
-fn hexadecimal(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+    text::hex(ring::digest::digest(&ring::digest::SHA256, secret.as_bytes()).as_ref())
 }

@@ -138,8 +138,11 @@ fn write_row(out: &mut dyn Write, row: Summary, bytes: Option<&[u8]>) -> io::Res
 }
 
 fn write_line(out: &mut dyn Write, summary: Summary, bytes: Option<&[u8]>) -> io::Result<()> {
-    serde_json::to_writer(&mut *out, &JsonLine { summary, text: bytes.map(text::unicode) })?;
-    out.write_all(b"\n")
+    // The line is made of many small pieces, which a vector takes much faster than `out` does.
+    let mut line = Vec::with_capacity(1024);
+    serde_json::to_writer(&mut line, &JsonLine { summary, text: bytes.map(text::unicode) })?;
+    line.push(b'\n');
+    out.write_all(&line)
 }
 
 /// Writes a message for `matip send`. If sent again, it reaches only the matching addressees and keeps its PDM.
@@ -175,7 +178,7 @@ fn write_message(out: &mut dyn Write, message: &MessageRecord<'_>, matcher: &Mat
 
 /// A message in canonical form, whose end is unambiguous in a file of many. `only_for` replaces its short block.
 fn canonical(bytes: &[u8], only_for: Option<&[Address]>, is_marked: bool) -> Vec<u8> {
-    let mut canonical = Vec::new();
+    let mut canonical = Vec::with_capacity(bytes.len());
     let rewritten = Envelope::parse(bytes).and_then(|envelope| {
         let own: Vec<_> = envelope.short_block().iter().flat_map(|block| block.addresses()).collect();
         envelope::rewrite(bytes, only_for.unwrap_or(&own), true, &mut canonical)

@@ -32,8 +32,9 @@ fn coverage(admin: &Admin) -> Result<Coverage> {
 
 /// Summarises a message. If it has a single delivery, the summary includes that delivery's link or intercept reason.
 fn summary(message: &MessageRecord<'_>, names: &[String]) -> Summary {
-    match message.deliveries().filter(|delivery| !delivery.is_copy()).collect::<Vec<_>>()[..] {
-        [only] => Summary::of_delivery(message, only, only.reason(), names),
+    let mut originals = message.deliveries().filter(|delivery| !delivery.is_copy());
+    match (originals.next(), originals.next()) {
+        (Some(only), None) => Summary::of_delivery(message, only, only.reason(), names),
         _ => Summary::of_message(message, names),
     }
 }
