@@ -30,8 +30,11 @@ impl Args {
 
 /// Translates coded bytes to text, and counts the bytes that the coding's table lacks.
 pub fn to_text(charset: &Charset, bytes: &[u8]) -> (Vec<u8>, usize) {
-    let (mut text, mut replaced) = (Vec::with_capacity(bytes.len()), 0);
     let mut ascii = Vec::from_iter(bytes.iter().map(|&code| charset.read(code)));
+    if ascii.is_ascii() && !ascii.contains(&REPLACEMENT) {
+        return (ascii, 0);
+    }
+    let (mut text, mut replaced) = (Vec::with_capacity(bytes.len()), 0);
     charset.restore_padding(bytes, &mut ascii);
     for (&code, byte) in bytes.iter().zip(ascii) {
         if byte == PADDING && charset.is_unread_padding(code) {
@@ -51,17 +54,16 @@ pub fn to_text(charset: &Charset, bytes: &[u8]) -> (Vec<u8>, usize) {
 pub fn from_text(charset: &Charset, message: &[u8]) -> anyhow::Result<(Vec<u8>, usize)> {
     let (text, mut bytes) = (text_range(message), Vec::with_capacity(message.len()));
     let mut replaced = charset.write_envelope(&message[..text.start], &mut bytes);
-    let mut put = |code: Option<u8>| {
-        replaced += usize::from(code.is_none());
-        bytes.push(code.unwrap_or(charset.write(REPLACEMENT)));
-    };
-    if charset.national_code('A').is_some() {
+    if charset.national_code('A').is_none() || message[text.clone()].is_ascii() {
+        replaced += charset.write_all(&message[text.clone()], &mut bytes);
+    } else {
         let utf_8 = str::from_utf8(&message[text.clone()]).ok();
         let utf_8 =
             utf_8.context("the text is not UTF-8, so it cannot be translated; save the file as UTF-8")?;
-        utf_8.chars().for_each(|character| put(charset.national_code(character)));
-    } else {
-        message[text.clone()].iter().for_each(|&byte| put(charset.code(byte)));
+        for code in utf_8.chars().map(|character| charset.national_code(character)) {
+            replaced += usize::from(code.is_none());
+            bytes.push(code.unwrap_or(charset.write(REPLACEMENT)));
+        }
     }
     replaced += charset.write_envelope(&message[text.end..], &mut bytes);
     Ok((bytes, replaced))

@@ -50,23 +50,33 @@ fn write_text(
         out.extend_from_slice(original.bytes);
         return 0;
     }
-    let mut pages = [Page::Cp037, Page::Cp500].into_iter().map(Charset::ebcdic);
-    let page = original.and_then(|original| pages.find(|page| page.fingerprint() == original.fingerprint));
-    let code = |at: usize| match original {
-        // ASCII lacks this character, but the link's coding may have it.
-        Some(original) if ascii[at] == REPLACEMENT && original.bytes[at] != original.replacement => {
-            let character = page?.national_character(original.bytes[at])?;
-            let byte = u8::try_from(character).ok().filter(|&byte| is_carried(byte));
-            to.map_or(byte, |to| to.national_code(character).or_else(|| to.code(byte?)))
+    let start = out.len();
+    let mut replaced = match to {
+        Some(to) => to.write_all(ascii, out),
+        None => {
+            out.extend_from_slice(ascii);
+            0
         }
-        _ => to.map_or(Some(ascii[at]), |to| to.code(ascii[at])),
     };
-    let (replacement, mut replaced) = (to.map_or(REPLACEMENT, |to| to.write(REPLACEMENT)), 0);
-    out.extend((0..ascii.len()).map(code).map(|code| {
-        replaced += usize::from(code.is_none());
-        code.unwrap_or(replacement)
-    }));
+    let Some(original) = original else { return replaced };
+    // ASCII lacks these characters, but the link's coding may have them.
+    for at in memchr::memchr_iter(REPLACEMENT, ascii).filter(|&at| original.bytes[at] != original.replacement)
+    {
+        match national_code(original.bytes[at], original.fingerprint, to) {
+            Some(code) => out[start + at] = code,
+            None => replaced += 1,
+        }
+    }
     replaced
+}
+
+/// The byte in the coding `to` for a national character of the code page with this fingerprint.
+#[cold]
+fn national_code(original: u8, fingerprint: u64, to: Option<&Charset>) -> Option<u8> {
+    let mut pages = [Page::Cp037, Page::Cp500].into_iter().map(Charset::ebcdic);
+    let character = pages.find(|page| page.fingerprint() == fingerprint)?.national_character(original)?;
+    let byte = u8::try_from(character).ok().filter(|&byte| is_carried(byte));
+    to.map_or(byte, |to| to.national_code(character).or_else(|| to.code(byte?)))
 }
 
 /// Puts a `PDM` line at the start of the text of a translated payload, unless one is there.

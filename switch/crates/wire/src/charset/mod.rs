@@ -26,6 +26,8 @@ pub const PADDING: u8 = 0xFF;
 pub struct Charset {
     to_ascii: [u8; 256],
     from_ascii: [Option<u8>; 256],
+    /// `from_ascii`, with the replacement for what the coding lacks.
+    written: [u8; 256],
     /// The coding's own byte for [`REPLACEMENT`].
     replacement: u8,
     /// For a code page, the ISO 8859-1 character of each byte.
@@ -72,7 +74,9 @@ impl Charset {
         (b'A'..=b'Z').chain(b'0'..=b'9').chain(*b" .").try_for_each(|needed| code(needed).map(drop))?;
         code(b'\r').or(code(b'\n'))?;
         let fingerprint = siphasher::sip::SipHasher13::new().hash(&to_ascii);
-        Ok(Self { to_ascii, from_ascii, replacement: code(REPLACEMENT)?, national: None, fingerprint })
+        let replacement = code(REPLACEMENT)?;
+        let written = from_ascii.map(|code| code.unwrap_or(replacement));
+        Ok(Self { to_ascii, from_ascii, written, replacement, national: None, fingerprint })
     }
 
     /// A hash of the table, which identifies the coding in the journal. It must not change between releases.
@@ -96,7 +100,16 @@ impl Charset {
     /// Translates an ASCII byte to the coding, or to the coding's `?` if it lacks the character.
     #[inline]
     pub fn write(&self, ascii: u8) -> u8 {
-        self.code(ascii).unwrap_or(self.replacement)
+        self.written[usize::from(ascii)]
+    }
+
+    /// Appends what [`write`](Charset::write) makes of each byte, and returns how many characters were replaced.
+    pub fn write_all(&self, ascii: &[u8], out: &mut Vec<u8>) -> usize {
+        let start = out.len();
+        out.extend(ascii.iter().map(|&byte| self.write(byte)));
+        memchr::memchr_iter(self.replacement, &out[start..])
+            .filter(|&at| self.code(ascii[at]).is_none())
+            .count()
     }
 
     /// Whether a byte is `FF` or a code page's control character, and is [read](Charset::read) as the replacement.
@@ -174,6 +187,13 @@ mod tests {
     use super::*;
 
     #[test]
+    fn a_question_mark_that_was_written_is_not_counted_as_replaced() {
+        let mut out = vec![0x6F];
+        assert_eq!(Charset::ebcdic(Page::Cp037).write_all(b"A?\x9F\xE9\x80", &mut out), 2);
+        assert_eq!(out, b"\x6F\xC1\x6F\x6F\x51\x6F");
+    }
+
+    #[test]
     fn the_pages_have_their_published_bytes() {
         for (page, brackets) in [(Page::Cp037, *b"\xBA\xBB\x5A\x4F"), (Page::Cp500, *b"\x4A\x5A\x4F\xBB")] {
             let charset = Charset::ebcdic(page);
@@ -187,6 +207,7 @@ mod tests {
                 (charset.national_character(0x51), charset.national_code('é')),
                 (Some('é'), Some(0x51))
             );
+            assert!((0..0x80).all(|byte| charset.national_code(byte.into()) == charset.code(byte)));
             assert!((0..0x80).chain(0xA0..=0xFF).all(|byte| charset.read(charset.write(byte)) == byte));
         }
     }
