@@ -132,6 +132,38 @@ fn recv_saves_before_it_acknowledges_and_overwrites_nothing() {
     assert_eq!(visible(dir.path()), ["000007.tty", "000008.pdm.tty"]);
 }
 
+#[test]
+fn recv_saves_and_acknowledges_together_what_came_together() {
+    let dir = tempfile::tempdir().unwrap();
+    let mut peer = Peer::saving_to(dir.path());
+    let packets = [&b"ONE 001"[..], b"TWOP002", b"THREE 003", b"NO TRAILER"].map(|payload| data(&[payload]));
+    peer.say(&packets.concat()).expect(&data(&[b"IMA001002003"]));
+    let names = ["000001.tty", "000002.pdm.tty", "000003.tty"];
+    assert_eq!(visible(dir.path()), names);
+    let saved = names.map(|name| std::fs::read_to_string(dir.path().join(name)).unwrap());
+    assert_eq!(saved, ["ONE", "TWO", "THREE"]);
+    peer.finish(1, "does not end in a BATAP trailer");
+}
+
+#[test]
+fn recv_acknowledges_no_serial_of_one_session_in_the_next() {
+    let mut peer = Peer::of(&["recv", "--batap", "--count=2", "--from"], OPEN_BATAP);
+    peer.say(&[ACCEPT, &data(&[b"OLD 007"]), OPEN_BATAP, &data(&[b"NEW 001"])].concat());
+    peer.expect(&data(&[b"IMA007"])).expect(ACCEPT).expect(&data(&[b"IMA001"])).expect(CLOSE);
+    assert_eq!(peer.finish(0, ""), b"OLD\nNEW\n");
+}
+
+#[test]
+fn send_fills_its_window_again_in_whatever_order_the_answers_come() {
+    let mut peer =
+        Peer::with_input(&MESSAGE.repeat(5), &["send", "--batap", "--window=3", "--to"], OPEN_BATAP);
+    let sent = |serial: u8| data(&[MESSAGE, format!(" {serial:03}").as_bytes()]);
+    peer.say(ACCEPT).expect(&[1, 2, 3].map(sent).concat());
+    peer.say(&data(&[b"IMA003002"])).expect(&[4, 5].map(sent).concat());
+    peer.say(&data(&[b"IMA005001004"])).expect(CLOSE);
+    peer.finish(0, "sent 5 messages");
+}
+
 fn visible(dir: &Path) -> Vec<String> {
     let names = dir.read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
     let mut names: Vec<_> = names.filter(|name| !name.starts_with('.')).collect();

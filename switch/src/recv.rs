@@ -2,7 +2,8 @@
 
 mod folder;
 
-use std::io::{self, IsTerminal, Write};
+use std::borrow::Cow;
+use std::io::{self, BufWriter, IsTerminal, Write};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
@@ -17,6 +18,9 @@ use tracing::{info, warn};
 
 use self::folder::Folder;
 use super::{coding, count, message, session};
+
+/// The most messages that are written out and acknowledged together. With `--out`, each holds a file open meanwhile.
+const BATCH: usize = 256;
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("peer").required(true))]
@@ -81,8 +85,9 @@ struct MessageSink<'a> {
 }
 
 impl MessageSink<'_> {
-    fn has_all(&self) -> bool {
-        self.args.count.is_some_and(|wanted| self.received >= wanted as usize)
+    /// How many more messages are wanted.
+    fn wanted(&self) -> usize {
+        self.args.count.map_or(usize::MAX, |count| (count as usize).saturating_sub(self.received))
     }
 
     fn deadline(&self) -> Option<Instant> {
@@ -157,14 +162,15 @@ impl MessageSink<'_> {
 
     /// Receives until the count or the timeout is reached, or else says what ended the session.
     fn drain(&mut self, client: &mut Client) -> anyhow::Result<Option<Error>> {
-        while !self.has_all() {
-            let received = match client.receive(self.deadline()) {
-                Ok(Some(received)) => received,
+        while self.wanted() > 0 {
+            let batch = match client.receive_many(self.wanted().min(BATCH), self.deadline()) {
+                Ok(batch) if !batch.is_empty() => batch,
                 other => return Ok(other.err()),
             };
-            self.write_out(&received)?;
-            if let Err(error) = client.acknowledge(&received) {
-                warn!("a message is written out but not acknowledged, so it will come again: {error}");
+            self.write_out(&batch)?;
+            if let Err(error) = client.acknowledge_all(&batch) {
+                let messages = count(batch.len(), "message");
+                warn!("{messages} written out but not acknowledged, and will come again: {error}");
             }
         }
         Ok(None)
@@ -176,68 +182,79 @@ impl MessageSink<'_> {
                 return Ok(());
             }
             warn!("one more message was under way; without BATAP it will not come again, so it is kept");
-            self.write_out(&late)
+            self.write_out(&[late])
         })
     }
 
-    fn write_out(&mut self, received: &Received) -> anyhow::Result<()> {
+    fn write_out(&mut self, batch: &[Received]) -> anyhow::Result<()> {
         match &mut self.folder {
-            None => show(received, self.charset, self.args.json)?,
+            None => show(batch, self.charset, self.args.json)?,
             Some(folder) => {
-                let text = to_text(received, self.charset);
-                let path = folder.save(&text, received.possible_duplicate);
-                let name = message::name(&path.with_context(|| cannot_save(&folder.path))?);
-                let mut object = to_json(received, &text);
-                object["file"] = name.as_str().into();
-                super::print(if self.args.json { object.to_string() } else { name })?;
+                let texts = Vec::from_iter(batch.iter().map(|received| to_text(received, self.charset)));
+                let marks = batch.iter().map(|received| received.possible_duplicate);
+                let paths = folder.save(texts.iter().map(|text| &**text).zip(marks));
+                let paths = paths.with_context(|| cannot_save(&folder.path))?;
+                for ((received, text), path) in batch.iter().zip(&texts).zip(paths) {
+                    let mut line = message::name(&path);
+                    if self.args.json {
+                        let mut object = to_json(received, text);
+                        object["file"] = line.into();
+                        line = object.to_string();
+                    }
+                    super::print(line)?;
+                }
             }
         }
-        self.received += 1;
+        self.received += batch.len();
         self.idle_since = Instant::now();
         Ok(())
     }
 }
 
-/// Writes a message to standard output. A closed pipe is a failure here, since this is the only copy.
-pub fn show(received: &Received, charset: Option<&Charset>, json: bool) -> anyhow::Result<()> {
-    let text = to_text(received, charset);
-    if received.possible_duplicate && !json {
-        warn!("the next message is a possible duplicate");
-    }
-    let written =
-        if json { writeln!(io::stdout(), "{}", to_json(received, &text)) } else { write_raw(&text) };
+/// Writes messages to standard output. A closed pipe is a failure here, since this is the only copy.
+pub fn show(batch: &[Received], charset: Option<&Charset>, json: bool) -> anyhow::Result<()> {
+    let is_terminal = io::stdout().is_terminal();
+    let mut out = BufWriter::with_capacity(64 << 10, io::stdout().lock());
+    let write = |received: &Received| {
+        let text = to_text(received, charset);
+        if received.possible_duplicate && !json {
+            out.flush()?;
+            warn!("the next message is a possible duplicate");
+        }
+        if json {
+            serde_json::to_writer(&mut out, &to_json(received, &text))?;
+        } else if is_terminal {
+            write_printable(&text, &mut out)?;
+        } else {
+            out.write_all(&text)?;
+        }
+        writeln!(out)
+    };
+    let written = batch.iter().try_for_each(write).and_then(|()| out.flush());
     written.context("cannot write a message to standard output")
 }
 
-/// Writes a message and a line end to standard output: its exact bytes, unless that is a terminal.
-fn write_raw(message: &[u8]) -> io::Result<()> {
-    let mut stdout = io::stdout().lock();
-    if stdout.is_terminal() {
-        let mut unframed = message.to_vec();
-        unframed.retain(|byte| !matches!(byte, 0x01..=0x03 | 0x1F));
-        text::printable_lines(unframed.trim_ascii()).try_for_each(|line| writeln!(stdout, "{line}"))?;
-    } else {
-        stdout.write_all(message)?;
-    }
-    writeln!(stdout)?;
-    stdout.flush()
+fn write_printable(message: &[u8], out: &mut impl Write) -> io::Result<()> {
+    let mut unframed = message.to_vec();
+    unframed.retain(|byte| !matches!(byte, 0x01..=0x03 | 0x1F));
+    text::printable_lines(unframed.trim_ascii()).try_for_each(|line| writeln!(out, "{line}"))
 }
 
-fn to_text(received: &Received, charset: Option<&Charset>) -> Vec<u8> {
-    let Some(charset) = charset else { return received.message.clone() };
+fn to_text<'a>(received: &'a Received, charset: Option<&Charset>) -> Cow<'a, [u8]> {
+    let Some(charset) = charset else { return Cow::Borrowed(&received.message) };
     let (text, replaced) = coding::to_text(charset, &received.message);
     if replaced > 0 {
         let bytes = count(replaced, "byte");
         warn!("`?` replaces {bytes} that the coding's table lacks; --json shows what arrived");
     }
-    text
+    text.into()
 }
 
 fn to_json(received: &Received, text: &[u8]) -> serde_json::Value {
     let mut object = message::to_json(text);
     object["possible_duplicate"] =
         (received.possible_duplicate || object["possible_duplicate"] == true).into();
-    object["hex"] = received.message.iter().map(|byte| format!("{byte:02x}")).collect::<String>().into();
+    object["hex"] = text::hex(&received.message).into();
     object
 }
 

@@ -47,7 +47,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     let mut sent = 0;
     let mut send_all = || -> anyhow::Result<()> {
         for (_, message) in &messages {
-            client.send(message)?;
+            client.feed(message)?;
             sent += 1;
             client.take_received().try_for_each(|received| keep(received, &settings, args.json))?;
         }
@@ -119,5 +119,5 @@ fn keep(received: Received, settings: &Settings, json: bool) -> anyhow::Result<(
         return Ok(());
     }
     warn!("the peer sent a message, which goes to standard output");
-    super::recv::show(&received, settings.charset, json)
+    super::recv::show(&[received], settings.charset, json)
 }

@@ -5,10 +5,12 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use rustix::fs::{Advice, fadvise};
+
 /// The file that holds the last number used, since the messages may have been taken away. Its lock lets several commands
 /// share the directory.
 const COUNTER: &str = ".last";
-/// The name of a message's file until it is whole.
+/// Until a message's file is whole, its name is this and its place among those that are saved together.
 const UNFINISHED: &str = ".part";
 
 pub struct Folder {
@@ -24,32 +26,51 @@ impl Folder {
         Ok(Self { path: path.into(), last: last.into() })
     }
 
-    /// Returns once the message is on stable storage, under a number that no other has had.
-    pub fn save(&mut self, message: &[u8], possible_duplicate: bool) -> io::Result<PathBuf> {
+    /// Takes messages, each with whether it is a possible duplicate. Returns once all are on stable storage, each under a
+    /// number that no other has had.
+    pub fn save<'a>(&mut self, messages: impl Iterator<Item = (&'a [u8], bool)>) -> io::Result<Vec<PathBuf>> {
+        let (messages, marks): (Vec<_>, Vec<_>) = messages.unzip();
         let counter = private().read(true).create(true).open(self.path.join(COUNTER))?;
         counter.lock()?;
         self.last = self.last.max(read_number(&counter)?);
-        let path = loop {
-            self.last = self.last.checked_add(1).ok_or_else(no_number)?;
-            let names = ["", ".pdm"].map(|mark| self.path.join(format!("{:06}{mark}.tty", self.last)));
-            if names.iter().all(|name| name.symlink_metadata().is_err()) {
-                break names[usize::from(possible_duplicate)].clone();
-            }
-        };
+        let paths = marks.into_iter().map(|mark| self.next_path(mark)).collect::<io::Result<Vec<_>>>()?;
         // The number has a fixed width, so that one write replaces all of it.
         counter.write_all_at(format!("{:20}\n", self.last).as_bytes(), 0)?;
         counter.sync_data()?;
 
-        let unfinished = self.path.join(UNFINISHED);
-        // A file that a crash left under this name was never acknowledged, so the peer still has the message.
-        let _ = fs::remove_file(&unfinished);
-        let mut file = private().create_new(true).open(&unfinished)?;
-        let saved = file.write_all(message).and_then(|()| file.sync_all());
-        let saved = saved.and_then(|()| fs::rename(&unfinished, &path));
-        saved.inspect_err(|_| _ = fs::remove_file(&unfinished))?;
+        let drafts =
+            Vec::from_iter((0..paths.len()).map(|place| self.path.join(format!("{UNFINISHED}{place}"))));
+        let rename_all = |()| drafts.iter().zip(&paths).try_for_each(|(draft, path)| fs::rename(draft, path));
+        let saved = write_all(&drafts, &messages).and_then(rename_all);
+        saved.inspect_err(|_| drafts.iter().for_each(|draft| _ = fs::remove_file(draft)))?;
         File::open(&self.path)?.sync_all()?;
-        Ok(path)
+        Ok(paths)
     }
+
+    fn next_path(&mut self, possible_duplicate: bool) -> io::Result<PathBuf> {
+        loop {
+            self.last = self.last.checked_add(1).ok_or_else(no_number)?;
+            let names = ["", ".pdm"].map(|mark| self.path.join(format!("{:06}{mark}.tty", self.last)));
+            if names.iter().all(|name| name.symlink_metadata().is_err()) {
+                return Ok(names[usize::from(possible_duplicate)].clone());
+            }
+        }
+    }
+}
+
+/// Writes all files before it syncs the first, so that they share a commit of the file system's journal.
+fn write_all(paths: &[PathBuf], messages: &[&[u8]]) -> io::Result<()> {
+    let write = |(path, message): (&PathBuf, &&[u8])| {
+        // A file that a crash left under this name was never acknowledged, so the peer still has the message.
+        let _ = fs::remove_file(path);
+        let mut file = private().create_new(true).open(path)?;
+        file.write_all(message)?;
+        // This advice makes Linux start the write to disk.
+        let _ = fadvise(&file, 0, None, Advice::DontNeed);
+        Ok(file)
+    };
+    let files = paths.iter().zip(messages).map(write).collect::<io::Result<Vec<_>>>()?;
+    files.iter().try_for_each(File::sync_all)
 }
 
 fn private() -> OpenOptions {

@@ -1,11 +1,13 @@
 //! One MATIP session: opening it, sending and receiving messages, and closing it.
 
+use std::borrow::Cow;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use bytes::BytesMut;
+use bytes::{Buf, BytesMut};
 use matip_common::limits::{DATAGRAM_LIFETIME, MAX_CLIENT_INBOX, UDP_IDLE, UDP_PACKET_BYTES};
 use matip_wire::batap::{self, Payload, Serial};
+use matip_wire::charset::Charset;
 use matip_wire::matip::{self, Packet, Refusal};
 
 use crate::window::SendWindow;
@@ -19,6 +21,8 @@ const LINGER: Duration = Duration::from_secs(2);
 const UDP_LINGER: Duration = Duration::from_millis(200);
 /// The silence over UDP after which an open is repeated or, in a session, the peer is asked for its status.
 const UDP_PROBE_INTERVAL: Duration = Duration::from_secs(1);
+/// The most bytes that one read takes, and the bytes at which messages that were fed are written.
+const BUFFER_BYTES: usize = 64 << 10;
 
 /// A message from the peer.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,6 +56,9 @@ pub struct Client {
     probe_at: Instant,
     /// The bytes that are not yet cut into packets.
     input: BytesMut,
+    read_buffer: Box<[u8]>,
+    /// The packets that are not yet written.
+    output: Vec<u8>,
     inbox: VecDeque<Received>,
     window: SendWindow,
 }
@@ -76,6 +83,13 @@ impl Client {
 
     /// Sends a message as soon as the window and the peer allow it. [`flush`](Self::flush) tells whether it arrived.
     pub fn send(&mut self, message: &[u8]) -> Result<(), Error> {
+        self.feed(message)?;
+        self.write_output()
+    }
+
+    /// Like [`send`](Self::send), but the message may wait for others, so that many leave in one write. It leaves at
+    /// the latest with the next [`send`](Self::send), [`flush`](Self::flush) or [`close`](Self::close).
+    pub fn feed(&mut self, message: &[u8]) -> Result<(), Error> {
         if message.len() > self.settings.max_message_len(self.socket.is_udp()) {
             return Err(Error::TooLong(message.len()));
         }
@@ -84,19 +98,23 @@ impl Client {
             // acknowledgement may still be in the network.
             std::thread::sleep(DATAGRAM_LIFETIME / 999);
         }
-        while self.inbox.len() < MAX_CLIENT_INBOX && self.step(Some(Instant::now()))? {}
         self.await_window(self.settings.window.into())?;
-        self.wait_until("permission to resume sending", |client| !client.stopped)?;
+        // What the peer has sent is handled before each write's first message, since it may be a stop.
+        if self.output.is_empty() {
+            while self.inbox.len() < MAX_CLIENT_INBOX && self.step(Some(Instant::now()))? {}
+            self.wait_until("permission to resume sending", |client| !client.stopped)?;
+        }
         if !self.settings.batap {
-            return self.write(Packet::Data(message));
+            return self.push_data(message, &[]);
         }
         let serial = self.window.push(message, Instant::now() + self.settings.timeout);
         let serial = serial.ok_or(Error::Misbehaved("has left a copy under every serial unanswered"))?;
-        self.write_with_trailer(message, serial, false)
+        self.push_with_trailer(message, serial, false)
     }
 
     /// Waits until everything sent is acknowledged: by BATAP or, without it, by the peer's TCP.
     pub fn flush(&mut self) -> Result<(), Error> {
+        self.write_output()?;
         if self.settings.batap {
             return self.await_window(1);
         }
@@ -120,13 +138,24 @@ impl Client {
 
     /// Waits for the next message. `None` if there is none by the deadline.
     pub fn receive(&mut self, deadline: Option<Instant>) -> Result<Option<Received>, Error> {
-        while self.inbox.is_empty() {
-            self.step(deadline)?;
-            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                break;
-            }
-        }
+        self.await_message(deadline)?;
         Ok(self.inbox.pop_front())
+    }
+
+    /// Like [`receive`](Self::receive), but also returns the messages that came with the first, up to `limit` in all.
+    pub fn receive_many(&mut self, limit: usize, deadline: Option<Instant>) -> Result<Vec<Received>, Error> {
+        self.await_message(deadline)?;
+        // Any other packet, or an error, may end the session. It waits until the caller has acknowledged these messages.
+        let mut input = std::mem::take(&mut self.input);
+        while self.state == State::Open
+            && self.inbox.len() < limit.min(MAX_CLIENT_INBOX)
+            && let Ok(Some((Packet::Data(payload), length))) = matip::decode(&input)
+            && self.handle_data(payload).is_ok()
+        {
+            input.advance(length);
+        }
+        self.input = input;
+        Ok(self.inbox.drain(..limit.min(self.inbox.len())).collect())
     }
 
     /// Takes the messages that arrived during other calls, without waiting.
@@ -136,9 +165,14 @@ impl Client {
 
     /// Takes over responsibility for a message. Without BATAP this does nothing.
     pub fn acknowledge(&mut self, received: &Received) -> Result<(), Error> {
-        let mut packet = Vec::new();
-        batap::write_ack_with(received.serial.as_slice(), |byte| self.settings.encode(byte), &mut packet);
-        self.socket.write_all(&packet)
+        self.acknowledge_all(std::slice::from_ref(received))
+    }
+
+    /// Like [`acknowledge`](Self::acknowledge), for several messages in one packet.
+    pub fn acknowledge_all(&mut self, received: &[Received]) -> Result<(), Error> {
+        let serials = Vec::from_iter(received.iter().filter_map(|received| received.serial));
+        batap::write_ack_with(&serials, |byte| self.settings.encode(byte), &mut self.output);
+        self.write_output()
     }
 
     /// Ends the session, and passes each message that is unread or still on its way to `late`. Without BATAP the peer
@@ -156,9 +190,30 @@ impl Client {
 
     fn new(socket: Socket, settings: Settings, state: State) -> Result<Self, Error> {
         socket.prepare(settings.timeout)?;
-        let (last_heard, window) = (Instant::now(), SendWindow::new());
-        let (input, inbox, probe_at) = (BytesMut::new(), VecDeque::new(), last_heard + UDP_PROBE_INTERVAL);
-        Ok(Self { socket, settings, state, stopped: false, last_heard, probe_at, input, inbox, window })
+        let now = Instant::now();
+        Ok(Self {
+            socket,
+            settings,
+            state,
+            stopped: false,
+            last_heard: now,
+            probe_at: now + UDP_PROBE_INTERVAL,
+            input: BytesMut::new(),
+            read_buffer: vec![0; BUFFER_BYTES].into(),
+            output: Vec::new(),
+            inbox: VecDeque::new(),
+            window: SendWindow::new(),
+        })
+    }
+
+    fn await_message(&mut self, deadline: Option<Instant>) -> Result<(), Error> {
+        while self.inbox.is_empty() {
+            self.step(deadline)?;
+            if deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+                break;
+            }
+        }
+        Ok(())
     }
 
     fn await_session(mut self, what: &'static str) -> Result<Self, Error> {
@@ -185,8 +240,10 @@ impl Client {
         Ok(())
     }
 
-    /// Handles one packet, or else reads, or else repeats what is due. Returns whether there was input.
+    /// Writes the output. Then handles one packet, or else reads, or else repeats what is due. Returns whether there was
+    /// input.
     fn step(&mut self, deadline: Option<Instant>) -> Result<bool, Error> {
+        self.write_output()?;
         if let Some((_, length)) = matip::decode(&self.input)? {
             let bytes = self.input.split_to(length);
             let (packet, _) = matip::decode(&bytes)?.expect("the packet is whole");
@@ -194,11 +251,13 @@ impl Client {
         }
         let repeat_at = self.window.next_repeat().filter(|_| self.state == State::Open);
         let probe_at = self.socket.is_udp().then_some(self.probe_at);
-        let read = self.socket.read(deadline.into_iter().chain(repeat_at).chain(probe_at).min());
+        let read = self
+            .socket
+            .read(&mut self.read_buffer, deadline.into_iter().chain(repeat_at).chain(probe_at).min());
         if matches!(read, Err(Error::HungUp)) && !self.input.is_empty() {
             return Err(Error::Misbehaved("hung up in the middle of a packet"));
-        } else if let Some(bytes) = read? {
-            self.input.extend_from_slice(&bytes);
+        } else if let Some(length) = read? {
+            self.input.extend_from_slice(&self.read_buffer[..length]);
             (self.last_heard, self.probe_at) = (Instant::now(), Instant::now() + UDP_PROBE_INTERVAL);
             return Ok(true);
         }
@@ -230,7 +289,8 @@ impl Client {
             let sent = self.window.retry(now + self.settings.timeout, self.settings.tries, !self.stopped);
             let sent = sent.ok_or(Error::Timeout("an acknowledgement"))?;
             if !self.stopped {
-                self.write_with_trailer(&sent.message, sent.serial, true)?;
+                self.push_with_trailer(&sent.message, sent.serial, true)?;
+                self.write_output()?;
             }
         }
         Ok(())
@@ -275,7 +335,8 @@ impl Client {
     fn handle_data(&mut self, payload: &[u8]) -> Result<(), Error> {
         let mut received = Received { message: payload.to_vec(), serial: None, possible_duplicate: false };
         if self.settings.batap {
-            match batap::decode(&Vec::from_iter(payload.iter().map(|&code| self.settings.decode(code))))? {
+            let translate = |charset: &Charset| payload.iter().map(|&code| charset.read(code)).collect();
+            match batap::decode(&self.settings.charset.map_or(Cow::Borrowed(payload), translate))? {
                 Payload::Message { message, serial, possible_duplicate } => {
                     received.message.truncate(message.len());
                     (received.serial, received.possible_duplicate) = (Some(serial), possible_duplicate);
@@ -295,24 +356,45 @@ impl Client {
         Ok(())
     }
 
-    fn write_with_trailer(&mut self, message: &[u8], serial: Serial, is_repeat: bool) -> Result<(), Error> {
-        let trailer = batap::trailer(serial, is_repeat).map(|byte| self.settings.encode(byte));
-        self.write(Packet::Data(&[message, &trailer].concat()))
+    fn push_with_trailer(&mut self, message: &[u8], serial: Serial, is_repeat: bool) -> Result<(), Error> {
+        self.push_data(message, &batap::trailer(serial, is_repeat).map(|byte| self.settings.encode(byte)))
+    }
+
+    /// Adds a data packet to the output, and writes that if it is full. Over UDP, each packet is a datagram of its own.
+    fn push_data(&mut self, message: &[u8], trailer: &[u8]) -> Result<(), Error> {
+        for part in [&matip::data_header(message.len() + trailer.len()), message, trailer] {
+            self.output.extend_from_slice(part);
+        }
+        if self.socket.is_udp() {
+            self.push_stop();
+        } else if self.output.len() < BUFFER_BYTES {
+            return Ok(());
+        }
+        self.write_output()
+    }
+
+    fn write(&mut self, packet: Packet<'_>) -> Result<(), Error> {
+        packet.encode(&mut self.output);
+        match packet {
+            Packet::Open(_) | Packet::Accept => self.push_stop(),
+            Packet::Close(_) | Packet::Refuse(_) => {}
+            _ if self.socket.is_udp() => self.push_stop(),
+            _ => {}
+        }
+        self.write_output()
     }
 
     /// With `sends_only`, a stop goes in the same write as the open or confirm, so that the peer has no time to send. Over
     /// UDP a stop can be lost and expires, so it also ends every later datagram that has room for it.
-    fn write(&mut self, packet: Packet<'_>) -> Result<(), Error> {
-        let mut bytes = Vec::new();
-        packet.encode(&mut bytes);
-        let adds_stop = match packet {
-            Packet::Open(_) | Packet::Accept => true,
-            Packet::Close(_) | Packet::Refuse(_) => false,
-            _ => self.socket.is_udp() && bytes.len() + matip::HEADER_LEN <= UDP_PACKET_BYTES,
-        };
-        if adds_stop && self.settings.sends_only {
-            Packet::Stop.encode(&mut bytes);
+    fn push_stop(&mut self) {
+        if self.settings.sends_only && self.output.len() + matip::HEADER_LEN <= UDP_PACKET_BYTES {
+            Packet::Stop.encode(&mut self.output);
         }
-        self.socket.write_all(&bytes)
+    }
+
+    fn write_output(&mut self) -> Result<(), Error> {
+        let written = self.socket.write_all(&self.output);
+        self.output.clear();
+        written
     }
 }

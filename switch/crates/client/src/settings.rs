@@ -58,11 +58,6 @@ impl Settings {
         self.charset.map_or(ascii, |charset| charset.write(ascii))
     }
 
-    /// Translates one byte from the session's coding to ASCII.
-    pub(crate) fn decode(&self, code: u8) -> u8 {
-        self.charset.map_or(code, |charset| charset.read(code))
-    }
-
     pub(crate) fn open(&self) -> Open {
         let hlds = Hlds { sender: self.hld.unwrap_or(Hld(0)), recipient: self.peer_hld.unwrap_or(Hld(0)) };
         let hlds = self.hld.or(self.peer_hld).map(|_| hlds);

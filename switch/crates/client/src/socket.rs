@@ -97,30 +97,33 @@ impl Socket {
         }
     }
 
-    /// Returns the next input, or `None` at the deadline. A datagram that does not hold whole packets gives no bytes.
-    pub(crate) fn read(&mut self, deadline: Option<Instant>) -> Result<Option<Vec<u8>>, Error> {
-        let mut bytes = vec![0; 1 << 16];
+    /// Reads into `bytes`, which must hold the longest datagram. Returns how many it has read, or `None` at the deadline. A
+    /// datagram that does not hold whole packets gives no bytes.
+    pub(crate) fn read(
+        &mut self,
+        bytes: &mut [u8],
+        deadline: Option<Instant>,
+    ) -> Result<Option<usize>, Error> {
         let length = match &mut self.0 {
-            SocketKind::Tcp(stream) if is_readable(&*stream, deadline)? => stream.read(&mut bytes)?,
+            SocketKind::Tcp(stream) if is_readable(&*stream, deadline)? => stream.read(bytes)?,
             SocketKind::Udp(socket) if is_readable(&*socket, deadline)? => {
-                let length = socket.recv(&mut bytes)?;
-                let packets = &bytes[..length];
-                return Ok(Some(if datagram::is_whole(packets) { packets.into() } else { Vec::new() }));
+                let length = socket.recv(bytes)?;
+                return Ok(Some(if datagram::is_whole(&bytes[..length]) { length } else { 0 }));
             }
             SocketKind::Tls(stream, tls) => {
                 // rustls wants no read while it holds plaintext, such as data that came with the end of the handshake.
                 if tls.wants_read() && !read_records(stream, tls, deadline)? {
                     return Ok(None);
                 }
-                match tls.reader().read(&mut bytes) {
-                    Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Some(Vec::new())),
+                match tls.reader().read(bytes) {
+                    Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(Some(0)),
                     // The only other error is an end without close_notify. MATIP's lengths show if that cut a packet short.
                     read => read.unwrap_or(0),
                 }
             }
             _ => return Ok(None),
         };
-        if length == 0 { Err(Error::HungUp) } else { Ok(Some(bytes[..length].into())) }
+        if length == 0 { Err(Error::HungUp) } else { Ok(Some(length)) }
     }
 
     pub(crate) fn finish_writing(&mut self) -> Result<(), Error> {

@@ -43,7 +43,10 @@ impl SendWindow {
 
     pub fn acknowledge(&mut self, serial: Serial) {
         *self.copies(serial) = self.copies(serial).saturating_sub(1);
-        self.messages.retain(|sent| sent.serial != serial);
+        // Answers nearly always come in order, so the search ends at the first message.
+        if let Some(at) = self.messages.iter().position(|sent| sent.serial == serial) {
+            self.messages.remove(at);
+        }
     }
 
     pub fn next_repeat(&self) -> Option<Instant> {
