@@ -95,3 +95,21 @@ fn a_resend_can_take_what_a_search_lists_and_goes_only_to_the_addressee_that_is_
         result["changed"] == 1 && result["causes"][0]["cause"] == "resent_with_original"
     });
 }
+
+/// The messages take more memory than their trails may, so they are gathered a part at a time.
+#[test]
+fn many_long_messages_are_each_found_and_resent_once() {
+    let site = Site::loopback();
+    let hub = site.start(&links_with_cx());
+    let long = |number| message("QU LHRKKBA", &format!("NUMBER {number} {}", "X".repeat(32_000)));
+    hand_over(&hub, (0..1100).map(long));
+    let taken = hub.matip_json(&["queue", "intercept", "--link", "BA"]);
+    assert_eq!(taken["changed"], 1100);
+    assert_eq!(found(&hub, "reason=operator&limit=1000"), ids((0..1100).rev()));
+    assert_eq!(hub.matip_json(&["intercept", "retry", "--all"])["changed"], 1100);
+    expect_backlog(&hub, (0..1100).map(long), false);
+    hub.expect_count("delivered", 1100);
+    wait_until("all are on record", || resend(&hub, &["--dry-run"]) == [1100, 1100]);
+    assert_eq!(resend(&hub, &["--link", "BA"]), [1100, 1100]);
+    expect_backlog(&hub, (0..1100).map(long), true);
+}

@@ -17,7 +17,7 @@ use super::ArchiveView;
 use super::index::{Attribute, RecordClass};
 use super::query::{BlockQuery, Term};
 use super::search::{Direction, SearchSink};
-use super::trail::{self, MAX_TRAILS, Trail, TrailStep};
+use super::trail::{self, FEW_TRAILS, MANY_TRAILS, Trail, TrailStep, Trails};
 use crate::DeliveryId;
 use crate::filter::Matcher;
 use crate::format::LogPosition;
@@ -48,7 +48,7 @@ struct Candidates(Vec<Candidate>, Instant);
 
 impl SearchSink for Candidates {
     fn take(&mut self, message: &MessageRecord<'_>) -> ControlFlow<()> {
-        if self.0.len() == MAX_TRAILS {
+        if self.0.len() == MANY_TRAILS {
             return ControlFlow::Break(());
         }
         self.0.push((message.id(), None));
@@ -128,8 +128,8 @@ impl ResendSelector<'_> {
                         trail::positioned(at, outcomes).filter(|(_, outcome)| self.qualifies(time, outcome));
                     candidates.extend(wanted.map(|(at, outcome)| (outcome.id, Some(at))));
                 })?;
-                candidates.chunks_exact(MAX_TRAILS).try_for_each(|candidates| self.select(candidates))?;
-                candidates.drain(..candidates.len() / MAX_TRAILS * MAX_TRAILS);
+                candidates.chunks_exact(MANY_TRAILS).try_for_each(|candidates| self.select(candidates))?;
+                candidates.drain(..candidates.len() / MANY_TRAILS * MANY_TRAILS);
                 (self.send)(Vec::new())?;
             }
         }
@@ -137,11 +137,11 @@ impl ResendSelector<'_> {
     }
 
     fn select(&mut self, candidates: &[Candidate]) -> Result<()> {
-        let trails = trail::gather(self.view, candidates.iter().map(|(id, _)| *id))?;
-        let resent = |(id, _): &Candidate| resend_of(&trails[id]).filter(|_| !self.is_by_id());
-        let parents = trail::gather(self.view, candidates.iter().filter_map(resent))?;
+        let Some([trails, parents]) = self.gather(candidates)? else {
+            return candidates.chunks(FEW_TRAILS).try_for_each(|few| self.select(few));
+        };
         let (mut choices, mut known) = (Vec::new(), HashMap::default());
-        for candidate @ &(id, at) in candidates {
+        for &(id, at) in candidates {
             let finished = known.entry(id).or_insert_with(|| self.finished(&trails[&id]));
             // A message with several deliveries is handled at the first of them.
             if at.is_some() && at != finished.first().map(|(first, ..)| *first) {
@@ -151,7 +151,7 @@ impl ResendSelector<'_> {
             let reason =
                 if finished.is_empty() { SkipReason::NotDelivered } else { SkipReason::ResentWithOriginal };
             // Skip an earlier resend whose original is resent too, or each resend of an hour would double the next.
-            if let Some(parent) = resent(candidate) {
+            if let Some(parent) = self.original_of(&trails[&id]) {
                 let served: HashSet<_> =
                     self.finished(&parents[&parent]).iter().map(|(.., delivery)| delivery.link()).collect();
                 finished.retain(|(.., delivery)| !served.contains(&delivery.link()));
@@ -167,6 +167,21 @@ impl ResendSelector<'_> {
             }
         }
         (self.send)(choices)
+    }
+
+    /// The trails of the candidates, and those of their originals. `None` if they take too much memory.
+    fn gather(&self, candidates: &[Candidate]) -> Result<Option<[Trails; 2]>> {
+        let Some(trails) = trail::gather(self.view, candidates.iter().map(|(id, _)| *id))? else {
+            return Ok(None);
+        };
+        let parents = trail::gather(self.view, trails.values().filter_map(|trail| self.original_of(trail)))?;
+        Ok(parents.map(|parents| [trails, parents]))
+    }
+
+    /// The message that this one is a resend of. It is of no concern if messages are named by their IDs.
+    fn original_of(&self, trail: &Trail) -> Option<MessageId> {
+        let first = trail.records().next().filter(|_| !self.is_by_id())?;
+        first.parent().filter(|_| first.operator_action() == Some(OperatorAction::Resent))
     }
 
     /// The matching deliveries, in the order of their outcomes. A copy is resent only if its link is named.
@@ -194,8 +209,4 @@ impl ResendSelector<'_> {
         };
         trail.0.iter().filter_map(end).collect()
     }
-}
-
-fn resend_of(trail: &Trail) -> Option<MessageId> {
-    trail.records().next().filter(|it| it.operator_action() == Some(OperatorAction::Resent))?.parent()
 }

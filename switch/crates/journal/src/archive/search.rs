@@ -16,7 +16,7 @@ use super::ArchiveView;
 use super::index::{Attribute, RecordClass};
 use super::query::{BlockQuery, Term};
 use super::segment::SegmentFile;
-use super::trail::{self, MAX_TRAILS, OwnedMessage};
+use super::trail::{self, FEW_TRAILS, MANY_TRAILS, OwnedMessage, Trails};
 use crate::filter::Matcher;
 use crate::format::LogPosition;
 
@@ -136,10 +136,9 @@ impl Search<'_> {
             if !self.is_unsearched(pass, number, block.clone()) {
                 continue;
             }
-            for hits in self.hits(pass, &mut segment, block.clone())?.chunks(MAX_TRAILS) {
-                if !self.report(pass, hits)? {
-                    return Ok(false);
-                }
+            let hits = self.hits(pass, &mut segment, block.clone())?;
+            if !self.report(pass, &hits, MANY_TRAILS)? {
+                return Ok(false);
             }
             self.advance_past(pass, number, block);
             if !self.sink.has_time_left() {
@@ -169,10 +168,22 @@ impl Search<'_> {
         Ok(self.direction.arrange(hits))
     }
 
-    /// Passes the hits to the sink, and returns whether the page goes on.
-    fn report(&mut self, pass: RecordClass, hits: &[(LogPosition, Hit)]) -> Result<bool> {
+    /// Passes the hits to the sink, so many `at_once`, and returns whether the page goes on.
+    fn report(&mut self, pass: RecordClass, hits: &[(LogPosition, Hit)], at_once: usize) -> Result<bool> {
         let later = |(_, hit): &(_, Hit)| if let Hit::Later(id) = hit { Some(*id) } else { None };
-        let trails = trail::gather(self.view, hits.iter().filter_map(later))?;
+        for hits in hits.chunks(at_once) {
+            let goes_on = match trail::gather(self.view, hits.iter().filter_map(later))? {
+                Some(trails) => self.report_with(pass, hits, &trails),
+                None => self.report(pass, hits, FEW_TRAILS)?,
+            };
+            if !goes_on {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    fn report_with(&mut self, pass: RecordClass, hits: &[(LogPosition, Hit)], trails: &Trails) -> bool {
         for (at, hit) in hits {
             let message = match hit {
                 Hit::First(owned) => Some(owned.get()),
@@ -182,10 +193,10 @@ impl Search<'_> {
                 }
             };
             if message.is_some_and(|message| self.sink.take(&message).is_break()) {
-                return Ok(false);
+                return false;
             }
             self.advance_past(pass, at.segment, at.offset..at.offset + 1);
         }
-        Ok(self.sink.has_time_left())
+        self.sink.has_time_left()
     }
 }

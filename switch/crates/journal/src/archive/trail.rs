@@ -1,9 +1,9 @@
 //! Gathers a message's *trail*: all of its records, outcomes, edits and resends that the archive holds.
 
-use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
 use anyhow::Result;
+use foldhash::HashMap;
 use matip_common::time::Timestamp;
 use matip_record::{
     Delivery, MessageId, MessageRecord, NO_LINK, OperatorAction, Outcome, OutcomeKind, Outcomes, Record,
@@ -14,8 +14,12 @@ use super::query::{BlockQuery, Term};
 use crate::filter::Matcher;
 use crate::format::LogPosition;
 
-/// How many trails are gathered at once. They are held in memory, with their messages.
-pub const MAX_TRAILS: usize = 1024;
+/// How many trails are best gathered at once. That reads several blocks and indexes, however few are wanted.
+pub const MANY_TRAILS: usize = 16 << 10;
+/// How many trails can be gathered at once whatever their size.
+pub const FEW_TRAILS: usize = 1024;
+/// The memory that more than [`FEW_TRAILS`] may take, with their messages.
+const MAX_BYTES: usize = 32 << 20;
 
 /// An owned copy of a message's record.
 pub struct OwnedMessage(Vec<u8>);
@@ -39,11 +43,21 @@ pub enum TrailStep {
     Child(OwnedMessage),
 }
 
+impl TrailStep {
+    fn bytes(&self) -> usize {
+        size_of::<(LogPosition, TrailStep)>()
+            + match self {
+                TrailStep::Record(owned) | TrailStep::Child(owned) => owned.0.len(),
+                TrailStep::Outcome(..) => 0,
+            }
+    }
+}
+
 /// The steps of one message, oldest first. Retention may have removed the first ones.
 #[derive(Default)]
 pub struct Trail(pub Vec<(LogPosition, TrailStep)>);
 
-type Trails = BTreeMap<MessageId, Trail>;
+pub type Trails = HashMap<MessageId, Trail>;
 
 /// Whether this is the first record with its ID.
 pub fn is_first(message: &MessageRecord<'_>) -> bool {
@@ -112,11 +126,14 @@ pub fn matches(matcher: &Matcher, message: &MessageRecord<'_>) -> bool {
         && matcher.matches_message(message)
 }
 
-/// Returns a trail for each of the IDs. It is empty if the archive has nothing of that message.
-pub fn gather(view: &ArchiveView, ids: impl IntoIterator<Item = MessageId>) -> Result<Trails> {
-    let mut trails: Trails = ids.into_iter().map(|id| (id, Trail::default())).collect();
-    let ids = Vec::from_iter(trails.keys().copied());
-    let (queries, mut unfinished) = ([BlockQuery(vec![Term::Ids(&ids)])], ids.len());
+/// Returns a trail for each of the IDs. It is empty if the archive has nothing of that message. Returns `None` if the
+/// trails take too much memory, which [`FEW_TRAILS`] never do.
+pub fn gather(view: &ArchiveView, ids: impl IntoIterator<Item = MessageId>) -> Result<Option<Trails>> {
+    let mut ids = Vec::from_iter(ids);
+    ids.sort_unstable();
+    ids.dedup();
+    let mut trails: Trails = ids.iter().map(|&id| (id, Trail::default())).collect();
+    let (queries, mut unfinished, mut bytes) = ([BlockQuery(vec![Term::Ids(&ids)])], ids.len(), 0);
     for number in view.segments().rev() {
         // No record names a message before its first one, so older segments have nothing more.
         if unfinished == 0 {
@@ -124,29 +141,36 @@ pub fn gather(view: &ArchiveView, ids: impl IntoIterator<Item = MessageId>) -> R
         }
         let Some((mut segment, blocks)) = view.select(number, &queries)? else { continue };
         for block in blocks {
+            let mut add = |Trail(steps): &mut Trail, at, step: TrailStep| {
+                bytes += step.bytes();
+                steps.push((at, step));
+            };
             view.read(&mut segment, block, |at, record| match record {
                 Record::Message(message) => {
-                    if let Some(Trail(steps)) = trails.get_mut(&message.id()) {
-                        steps.push((at, TrailStep::Record(OwnedMessage::new(&message))));
+                    if let Some(trail) = trails.get_mut(&message.id()) {
+                        add(trail, at, TrailStep::Record(OwnedMessage::new(&message)));
                         unfinished = unfinished.saturating_sub(is_first(&message).into());
                     }
                     let parent = message.parent().filter(|_| is_first(&message));
-                    if let Some(Trail(steps)) = parent.and_then(|id| trails.get_mut(&id)) {
-                        steps.push((at, TrailStep::Child(OwnedMessage::new(&message))));
+                    if let Some(trail) = parent.and_then(|id| trails.get_mut(&id)) {
+                        add(trail, at, TrailStep::Child(OwnedMessage::new(&message)));
                     }
                 }
                 Record::Outcomes(outcomes) => {
                     let time = outcomes.time;
                     for (at, outcome) in positioned(at, outcomes) {
-                        if let Some(Trail(steps)) = trails.get_mut(&outcome.id) {
-                            steps.push((at, TrailStep::Outcome(time, outcome)));
+                        if let Some(trail) = trails.get_mut(&outcome.id) {
+                            add(trail, at, TrailStep::Outcome(time, outcome));
                         }
                     }
                 }
                 _ => {}
             })?;
+            if bytes > MAX_BYTES && ids.len() > FEW_TRAILS {
+                return Ok(None);
+            }
         }
     }
     trails.values_mut().for_each(|Trail(steps)| steps.sort_by_key(|(at, _)| *at));
-    Ok(trails)
+    Ok(Some(trails))
 }

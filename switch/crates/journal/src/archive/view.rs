@@ -44,7 +44,7 @@ impl ArchiveView {
 
     /// Returns `None` if the archive has no such message. `names` has the name of each link, by number.
     pub fn history(&self, id: MessageId, names: &[String]) -> Result<Option<History>> {
-        Ok(History::of(&trail::gather(self, [id])?[&id], names))
+        Ok(trail::gather(self, [id])?.and_then(|trails| History::of(&trails[&id], names)))
     }
 
     /// Passes what a resend should repeat to `send`, oldest first and several at a time. While it finds nothing, it still

@@ -6,6 +6,7 @@ use matip_common::time::Timestamp;
 use matip_record::{Delivery, LinkId, MessageRecord, Reason};
 use matip_wire::envelope::PartialEnvelope;
 use matip_wire::{Address, Pattern};
+use memchr::memmem::Finder;
 
 use super::Filter;
 
@@ -17,12 +18,14 @@ pub struct Matcher {
     pub from: Option<LinkId>,
     pub link: Option<LinkId>,
     pub span: Range<Timestamp>,
+    /// Finds the filter's text, in upper case.
+    pub(super) text: Option<Finder<'static>>,
 }
 
 impl Matcher {
     /// Whether the message matches the fields that are the same for all of its deliveries.
     pub fn matches_message(&self, message: &MessageRecord<'_>) -> bool {
-        let Filter { id, origin, priority, message_type, text, .. } = &self.filter;
+        let Filter { id, origin, priority, message_type, .. } = &self.filter;
         let matches_envelope = |envelope: PartialEnvelope<'_>| {
             matches_any(origin, envelope.origin)
                 && message_type
@@ -35,7 +38,7 @@ impl Matcher {
             && priority.is_none_or(|priority| priority == message.priority)
             && ((origin.is_empty() && message_type.is_none())
                 || matches_envelope(PartialEnvelope::of(message.bytes)))
-            && text.as_ref().is_none_or(|text| contains(message.bytes, text.as_bytes()))
+            && self.text.as_ref().is_none_or(|text| text.find(&message.bytes.to_ascii_uppercase()).is_some())
     }
 
     /// Whether a delivery matches the remaining fields. `reason` is why the delivery is in the intercept.
@@ -49,10 +52,4 @@ impl Matcher {
 fn matches_any(patterns: &[Pattern], addresses: impl IntoIterator<Item = Address>) -> bool {
     patterns.is_empty()
         || addresses.into_iter().any(|address| patterns.iter().any(|pattern| pattern.matches(address)))
-}
-
-fn contains(bytes: &[u8], text: &[u8]) -> bool {
-    let Some(first) = text.first() else { return true };
-    memchr::memchr2_iter(first.to_ascii_uppercase(), first.to_ascii_lowercase(), bytes)
-        .any(|at| bytes[at..].get(..text.len()).is_some_and(|there| there.eq_ignore_ascii_case(text)))
 }

@@ -8,6 +8,7 @@ mod values;
 use matip_common::time::Timestamp;
 use matip_record::{LinkId, MessageId, Reason};
 use matip_wire::{Pattern, Priority};
+use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
 pub use self::matcher::Matcher;
@@ -99,7 +100,8 @@ impl Filter {
         }
         self.id.sort_unstable();
         let (from, link) = (number(self.from.as_deref())?, number(self.link.as_deref())?);
-        Ok(Matcher { from, link, span: since..until, filter: self })
+        let text = self.text.as_ref().map(|text| Finder::new(&text.to_ascii_uppercase()).into_owned());
+        Ok(Matcher { from, link, span: since..until, text, filter: self })
     }
 }
 
