@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
 use super::{Cluster, Config, Link, Listener};
@@ -64,7 +65,7 @@ pub struct LinkChanges {
 
 impl LinkChanges {
     pub fn between(old: &Config, new: &Config) -> LinkChanges {
-        let mut before: BTreeMap<&str, &Link> =
+        let mut before: HashMap<&str, &Link> =
             old.links.iter().map(|link| (link.name.as_str(), link)).collect();
         let mut changes = LinkChanges::default();
         for link in &new.links {
@@ -75,6 +76,9 @@ impl LinkChanges {
             };
             let alternates = [(old, was), (new, link)]
                 .map(|(config, link)| link.alternate.map(|place| &config.links[place].name));
+            if alternates[0] == alternates[1] && link == was {
+                continue;
+            }
             if alternates[0] != alternates[1] || *link != (Link { alternate: link.alternate, ..was.clone() })
             {
                 changes.changed.push(name());
@@ -88,14 +92,14 @@ impl LinkChanges {
             }
         }
         changes.removed = before.into_keys().map(String::from).collect();
+        changes.removed.sort_unstable();
         changes
     }
 
     /// Adds the links that move to another worker, which only a running switch can tell.
     pub fn add_reconnecting(&mut self, moved: Vec<String>) {
-        for name in
-            moved.into_iter().filter(|name| !self.added.contains(name) && !self.removed.contains(name))
-        {
+        let has_no_sessions: HashSet<_> = self.added.iter().chain(&self.removed).collect();
+        for name in moved.into_iter().filter(|name| !has_no_sessions.contains(name)) {
             self.reconnecting.entry(name).or_insert_with(|| vec!["alternate".into()]);
         }
     }
@@ -108,16 +112,14 @@ impl LinkChanges {
             .reconnecting
             .iter()
             .map(|(name, keys)| format!("link {name}: reconnects, for a change of {}", keys.join(", ")));
-        let others =
-            self.changed.iter().filter(|name| !self.reconnecting.contains_key(*name)).map(|name| match self
-                .narrowed
-                .contains(name)
-            {
-                true => format!(
-                    "link {name}: changed; a session closes if its peer is no longer allowed or dialled"
-                ),
-                false => format!("link {name}: changed; its sessions stay"),
-            });
+        let narrowed: HashSet<_> = self.narrowed.iter().collect();
+        let others = self.changed.iter().filter(|name| !self.reconnecting.contains_key(*name));
+        let others = others.map(|name| match narrowed.contains(name) {
+            true => {
+                format!("link {name}: changed; a session closes if its peer is no longer allowed or dialled")
+            }
+            false => format!("link {name}: changed; its sessions stay"),
+        });
         added.chain(removed).chain(reconnecting).chain(others).collect()
     }
 }

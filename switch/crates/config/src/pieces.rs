@@ -14,11 +14,12 @@ use super::diagnostic::Problem;
 use super::file::File;
 
 const PIECE_BYTES: usize = 64 << 10;
-/// The lists that grow long. Their entries hold no table of their own, which could stand anywhere further down.
-const LISTS: [&str; 2] = ["route", "group"];
+/// The lists that grow long.
+const LISTS: [&str; 3] = ["route", "group", "link"];
 
-/// Whole entries of one list.
+/// Whole entries of these lists.
 struct Piece {
+    /// The list of the first entry. Only a piece that is not inline has entries of other lists too.
     list: &'static str,
     /// Whether they stand in `list = [...]`, and not under `[[list]]`.
     inline: bool,
@@ -30,7 +31,7 @@ pub fn parse(text: &str) -> Result<File, Problem> {
 }
 
 fn parse_in_pieces_of(size: usize, text: &str) -> Result<File, Problem> {
-    let pieces = cut(text, size);
+    let pieces = cut(text, &LISTS, size);
     let mut rest = String::with_capacity(text.len());
     for Piece { bytes, .. } in &pieces {
         rest.push_str(&text[rest.len()..bytes.start]);
@@ -46,6 +47,7 @@ fn parse_in_pieces_of(size: usize, text: &str) -> Result<File, Problem> {
         let piece = parse_at(bytes.start - open.len(), &[&open, &text[bytes], close].concat())?;
         file.route.extend(piece.route);
         file.group.extend(piece.group);
+        file.link.extend(piece.link);
     }
     Ok(file)
 }
@@ -90,7 +92,7 @@ impl Cutter {
         let next = list.map(|list| Piece { list, inline, bytes: at..at });
         let Some(entry) = std::mem::replace(&mut self.entry, next) else { return };
         let goes_on = |last: &&mut Piece| {
-            (last.list, last.bytes.end) == (entry.list, entry.bytes.start) && last.bytes.len() < size
+            (last.inline, last.bytes.end) == (entry.inline, entry.bytes.start) && last.bytes.len() < size
         };
         if !self.begun.contains(&(entry.list, entry.inline)) {
             self.begun.push((entry.list, entry.inline));
@@ -102,13 +104,13 @@ impl Cutter {
     }
 }
 
-fn cut(text: &str, size: usize) -> Vec<Piece> {
+fn cut(text: &str, lists: &[&'static str], size: usize) -> Vec<Piece> {
     use TokenKind::{LeftSquareBracket as Open, RightSquareBracket as Close, *};
     let source = toml_parser::Source::new(text);
     let list_named = |token: &Token| {
         let mut key = String::new();
         source.get(token)?.decode_key(&mut key, &mut ());
-        LISTS.into_iter().find(|list| *list == key)
+        lists.iter().copied().find(|list| *list == key)
     };
     let mut cutter = Cutter::default();
     // The first tokens of the statement, and the brackets that are open in it.
@@ -122,6 +124,16 @@ fn cut(text: &str, size: usize) -> Vec<Piece> {
                 [Some(Open), None, None, None] => {
                     cutter.begin(token.span().start(), None, false, size);
                     is_top_level = false;
+                }
+                // An entry's own table, such as `[link.tls]`, can stand anywhere further down, so its list stays whole.
+                [Some(Open), _, Some(Dot), None] | [Some(Open), Some(Open), _, Some(Dot)] => {
+                    if let Some(whole) = list_named(&first[first.len() - 2]) {
+                        return cut(
+                            text,
+                            &Vec::from_iter(lists.iter().copied().filter(|&it| it != whole)),
+                            size,
+                        );
+                    }
                 }
                 [Some(Open), Some(Open), _, Some(Close)] => {
                     cutter.begin(first[0].span().start(), list_named(&first[2]), false, size);
@@ -151,13 +163,17 @@ fn cut(text: &str, size: usize) -> Vec<Piece> {
 mod tests {
     use super::*;
 
-    const SAMPLES: [&str; 2] = [
+    const SAMPLES: [&str; 4] = [
         "user = '''\nx'''\n[[route]]\nmatch = 'A*'\nlink = '''\n[[route]]\n'''\n [[ \"route\" ]] # [[group]]\nmatch = 'B*'\n\
          link = 'é'\nfrom = [\n'a', 'b',\n]\n[[group]]\naddress = 'AAAAAAA'\nmembers = []\n[[route]]\nmatch = 'C*'\nlink = 'c'\n\
          [journal]\ncore = 1\n[[group]]\naddress = 'BBBBBBB'\nmembers = ['CCCCCCC']\n[[route]]\nmatch = 'D*'\nlink = 'd'",
         "route = [ # first\n{match = 'A*', link = 'a'},\n{match = 'B*', link = ',]', from = ['a', 'b']}, # second\n\
          {match = 'C*', link = 'c'}\n]\ngroup = [{address = 'AAAAAAA', members = []}, {address = 'BBBBBBB', members = ['CCCCCCC']},]\n\
          [journal]\ncore = 1\n",
+        "[[link]]\nname = 'a'\nbatap = true\n[[route]]\nmatch = 'A*'\nlink = 'a'\n[[link]]\nname = 'b'\nbatap = true\n\
+         tls.authority = 'ca'\ntls.name = 'b'\n[[route]]\nmatch = 'B*'\nlink = 'b'\n[[link]]\nname = 'c'\nbatap = false\n",
+        "[[link]]\nname = 'a'\nbatap = true\n[[route]]\nmatch = 'A*'\nlink = 'a'\n[[link]]\nname = 'b'\nbatap = true\n\
+         [[route]]\nmatch = 'B*'\nlink = 'b'\n[ 'link' . tls]\nauthority = 'ca'\nname = 'b'\n",
     ];
 
     /// What was read, with the place of each value.
@@ -165,19 +181,21 @@ mod tests {
         let routes =
             file.route.iter().map(|it| format!("{:?} {:?} {:?}", it.pattern.span(), it.link, it.from));
         let groups = file.group.iter().map(|it| format!("{:?} {}", it.address.span(), it.members.len()));
-        routes.chain(groups).chain([file.journal.core.is_some().to_string()]).collect()
+        let links =
+            file.link.iter().map(|it| format!("{:?} {} {}", it.name.span(), it.batap, it.tls.is_some()));
+        routes.chain(groups).chain(links).chain([file.journal.core.is_some().to_string()]).collect()
     }
 
     #[test]
     fn pieces_read_as_the_whole_does_whatever_is_changed_in_it() {
         let (mut random, mut valid) = (fastrand::Rng::with_seed(1), 0);
-        assert_eq!(SAMPLES.map(|sample| cut(sample, 0).len()), [4, 4]);
+        assert_eq!(SAMPLES.map(|sample| cut(sample, &LISTS, 0).len()), [4, 4, 3, 1]);
         for first in ["", "{match = 'A*', link = 'a'}"] {
             let both = format!("route = [{first}]\n[[route]]\nmatch = 'B*'\nlink = 'b'\n");
             assert!(parse_in_pieces_of(0, &both).is_err(), "{both}");
         }
         for round in 0..20_000 {
-            let mut text: Vec<char> = SAMPLES[round % 2].chars().collect();
+            let mut text: Vec<char> = SAMPLES[round % SAMPLES.len()].chars().collect();
             for _ in 0..random.usize(..3) {
                 let (at, from, length) =
                     (random.usize(..text.len()), random.usize(..text.len()), random.usize(..12));

@@ -1,5 +1,7 @@
 //! Checks `[[route]]` and `[[group]]`.
 
+use std::cell::LazyCell;
+
 use foldhash::HashMap;
 use matip_wire::Address;
 
@@ -33,7 +35,7 @@ pub fn add_tables(
     routes: &mut Vec<Route>,
     source: &mut SourceFile,
 ) -> Result<(), Problem> {
-    let links = route_table::LinkNames::new(links);
+    let links = LazyCell::new(|| route_table::LinkNames::new(links));
     tables.iter().try_for_each(|table| {
         route_table::read(&source.locate(&table.file), &links, routes, &mut source.warnings)
             .map_err(|cause| Problem::at(&table.file, cause))

@@ -1,10 +1,12 @@
 //! What differs between two configurations, for a reload and for `matip check --against`.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::fmt::{self, Display};
 
+use foldhash::HashMap;
 use matip_config::{Admission, Config, CopyRule, Link, LinkChanges};
 use matip_engine::routing::differences::{self, AddressClass, WinningRule};
+use matip_wire::Pattern;
 use serde::Serialize;
 
 use super::api::route::RouteLocation;
@@ -99,7 +101,7 @@ fn other_changes(old: &Config, new: &Config) -> Vec<String> {
     let settings = settings.map(|((key, old), (_, new))| format!("{key}: {old} -> {new}"));
     let links: HashMap<&str, &Link> = old.links.iter().map(|link| (link.name.as_str(), link)).collect();
     let keys = new.links.iter().filter_map(|link| {
-        let was = links.get(link.name.as_str())?;
+        let was = links.get(link.name.as_str()).filter(|&&was| was != link)?;
         let mut keys = was.changed_keys(link);
         // The default of `udp_probe` follows `batap`, so it changes with that key.
         keys.retain(|&key| key != "udp_probe" || was.batap == link.batap);
@@ -138,7 +140,7 @@ fn describe_copy(config: &Config, rule: &CopyRule) -> String {
 
 /// Describes those of a link's routing rules that differ from the defaults.
 fn describe_policy(config: &Config, link: &Link) -> impl Iterator<Item = String> {
-    let narrow = |patterns| Some(join(patterns)).filter(|patterns| patterns != "*");
+    let narrow = |patterns: &[Pattern]| (patterns != [Pattern::ANY]).then(|| join(patterns));
     let rules = [
         narrow(&link.origins).map(|origins| format!("may send only as [{origins}]")),
         narrow(&link.addressees).map(|addressees| format!("has only [{addressees}] delivered here")),
