@@ -49,8 +49,9 @@ enum Feature {
     Search,
     Export,
     Queue,
-    Send,
+    // ext4 without a journal is slow to make files for a while after many were removed, as those of `send` are.
     Recv,
+    Send,
 }
 
 fn main() -> Result<()> {
@@ -73,8 +74,8 @@ fn main() -> Result<()> {
             Feature::Search => operator::search(matip, plain, table),
             Feature::Export => operator::export(matip, plain, table),
             Feature::Queue => operator::queue(matip, plain, table),
-            Feature::Send => client::send(matip, plain, table),
             Feature::Recv => client::recv(matip, plain, table),
+            Feature::Send => client::send(matip, plain, table),
         }
         .with_context(|| format!("cannot time `{}`", table.feature))?;
     }

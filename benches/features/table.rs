@@ -40,6 +40,7 @@ impl Table {
 
 fn rounded(value: f64) -> String {
     match value {
+        ..0.1 => format!("{value:.3}"),
         ..10.0 => format!("{value:.2}"),
         ..100.0 => format!("{value:.1}"),
         _ => grouped(value.round() as u64),

@@ -1,4 +1,4 @@
-//! Messages over UDP, one to a datagram. The sessions have no BATAP, which would hold them to 999 messages a second.
+//! Messages over UDP. The sessions have no BATAP, which would hold them to 999 messages a second.
 
 use std::net::UdpSocket;
 use std::path::Path;
@@ -9,7 +9,7 @@ use matip_wire::matip::{self, Coding, Packet};
 use socket2::SockRef;
 
 use crate::hub::Hub;
-use crate::peers::{self, LISTENER, Template, WINDOW};
+use crate::peers::{self, LISTENER, MESSAGE_BYTES, Template, WINDOW};
 use crate::relay::{PERIOD, Plain, WARM_UP};
 use crate::table::Table;
 
@@ -18,14 +18,16 @@ const DATAGRAM_OVERHEAD: usize = 1280;
 
 pub fn udp(matip: &Path, plain: &Plain, table: &mut Table) -> Result<()> {
     let links = ["AA", "BA"].map(|name| peers::link(name, "batap = false\nudp_probe = false")).concat();
-    plain.compare(table, "", |length| {
+    let time = |length, per_datagram| {
         let hub = Hub::start(matip, &format!("{LISTENER}transport = 'udp'\n{links}"))?;
         let (receiver, sender) = (open(&hub, "BA")?, open(&hub, "AA")?);
         let mut relay =
             Relay { sender, receiver, message: Template::new(&["BA"], length), sent: 0, received: 0 };
-        relay.run_for(WARM_UP)?;
-        hub.time(|| relay.run_for(PERIOD))
-    })
+        relay.run_for(WARM_UP, per_datagram)?;
+        hub.time(|| relay.run_for(PERIOD, per_datagram))
+    };
+    table.add("200 bytes, 6 to a datagram", "message", time(MESSAGE_BYTES, 6)?, plain.short());
+    plain.compare(table, ", 1 to a datagram", |length| time(length, 1))
 }
 
 fn open(hub: &Hub, link: &str) -> Result<UdpSocket> {
@@ -49,19 +51,21 @@ struct Relay {
 
 impl Relay {
     /// Keeps as many messages under way as a window has, or as few as no buffer can overflow with.
-    fn run_for(&mut self, period: Duration) -> Result<u64> {
+    fn run_for(&mut self, period: Duration, per_datagram: u64) -> Result<u64> {
         let length = self.message.bytes.len();
         let of_socket = SockRef::from(&self.receiver).recv_buffer_size()? / (2 * length + DATAGRAM_OVERHEAD);
         let of_switch = matip_common::limits::UDP_UNREAD_BYTES / (matip::HEADER_LEN + length);
         let window = WINDOW.min(of_socket.min(of_switch) as u64);
         let (begin, first) = (Instant::now(), self.sent);
-        let (mut packet, mut datagram) = (Vec::new(), vec![0; 1 << 16]);
+        let (mut packets, mut datagram) = (Vec::new(), vec![0; 1 << 16]);
         while begin.elapsed() < period {
-            while self.sent - self.received < window {
-                packet.clear();
-                Packet::Data(self.message.numbered(self.sent)).encode(&mut packet);
-                self.sender.send(&packet)?;
-                self.sent += 1;
+            while self.sent - self.received + per_datagram <= window {
+                packets.clear();
+                for number in self.sent..self.sent + per_datagram {
+                    Packet::Data(self.message.numbered(number)).encode(&mut packets);
+                }
+                self.sender.send(&packets)?;
+                self.sent += per_datagram;
             }
             self.receive(&mut datagram)?;
         }
