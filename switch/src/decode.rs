@@ -7,6 +7,7 @@ use matip_common::text;
 use matip_wire::matip::MAX_PAYLOAD;
 use serde_json::json;
 
+use super::message::{MessageFile, Saved};
 use super::{coding, count, message, print};
 
 #[derive(clap::Args)]
@@ -36,9 +37,14 @@ pub fn run(args: Args) -> Result<()> {
             object["left_off"] = left_off.into();
             print(if args.json { object.to_string() } else { format!("{name}\n{lines}") })
         };
-        match message::read(path, charset) {
-            Ok(all) => all.into_iter().try_for_each(|saved| {
-                show(&saved.name, Some(saved.line), saved.message.map_err(Into::into), &saved.left_off)
+        match MessageFile::read(path, charset) {
+            Ok(file) => file.messages().try_for_each(|Saved { place, message, left_off }| {
+                show(
+                    &place.to_string(),
+                    Some(place.line),
+                    message.map(Vec::from).map_err(Into::into),
+                    &left_off,
+                )
             })?,
             Err(error) => show(&file, None, Err(error), &[])?,
         }

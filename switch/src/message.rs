@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::fmt;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -22,39 +23,70 @@ pub fn name(path: &Path) -> String {
     text::printable(path.as_os_str().as_encoded_bytes())
 }
 
+/// A file of messages, as text. Its messages borrow from it, so that a long file is in memory only once.
+pub struct MessageFile {
+    name: String,
+    text: Vec<u8>,
+    has_several: bool,
+}
+
 /// One message of a file.
-pub struct Saved {
-    /// The line that the message starts on.
-    pub line: usize,
-    /// The file's name and, if the file holds several messages, the line.
-    pub name: String,
-    pub message: Result<Vec<u8>, file::Error>,
+pub struct Saved<'a> {
+    pub place: Place<'a>,
+    pub message: Result<Cow<'a, [u8]>, file::Error>,
     /// The message's SITATEX sections that Type B has no place for.
     pub left_off: Vec<String>,
 }
 
-/// Reads the messages in a file, which is in ASCII unless it has a `charset`. `-` is standard input.
-pub fn read(path: &Path, charset: Option<&Charset>) -> anyhow::Result<Vec<Saved>> {
-    let too_long = format!("a file of messages can be at most {} MiB", MAX_MESSAGE_FILE_BYTES >> 20);
-    ensure!(path == "-" || !path.metadata().is_ok_and(|file| file.len() > MAX_MESSAGE_FILE_BYTES), too_long);
-    let open = || File::open(path).context("cannot open it");
-    let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(open()?) };
-    let mut bytes = Vec::new();
-    source.take(MAX_MESSAGE_FILE_BYTES + 1).read_to_end(&mut bytes).context("cannot read it")?;
-    ensure!(bytes.len() as u64 <= MAX_MESSAGE_FILE_BYTES, too_long);
-    let text = match charset {
-        Some(charset) => coding::to_text(charset, &bytes).0,
-        None => without_utf_16(bytes)?,
-    };
-    let entries: Vec<_> = file::with_sections_left_off(&text).collect();
-    ensure!(!entries.is_empty(), "it is empty");
-    let (name, has_several) = (name(path), entries.len() > 1);
-    let saved = |(file::Entry { line, message }, left_off): (_, Vec<_>)| {
-        let name = if has_several { format!("{name}:{line}") } else { name.clone() };
-        let left_off = left_off.into_iter().map(text::printable).collect();
-        Saved { line, name, message: message.map(Cow::into_owned), left_off }
-    };
-    Ok(entries.into_iter().map(saved).collect())
+/// Where a message starts. It displays as the file's name and, if the file holds several messages, the line.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    file: &'a MessageFile,
+    pub line: usize,
+}
+
+impl fmt::Display for Place<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.file.name)?;
+        if self.file.has_several { write!(f, ":{}", self.line) } else { Ok(()) }
+    }
+}
+
+impl MessageFile {
+    /// Reads a file, which is in ASCII unless it has a `charset`. `-` is standard input. Fails if it has no message.
+    pub fn read(path: &Path, charset: Option<&Charset>) -> anyhow::Result<MessageFile> {
+        let (source, length): (Box<dyn Read>, _) = if path == "-" {
+            (Box::new(io::stdin()), 0)
+        } else {
+            let file = File::open(path).context("cannot open it")?;
+            let length = file.metadata().map_or(0, |status| status.len());
+            (Box::new(file), length)
+        };
+        check_length(length)?;
+        let mut bytes = Vec::with_capacity(length as usize);
+        source.take(MAX_MESSAGE_FILE_BYTES + 1).read_to_end(&mut bytes).context("cannot read it")?;
+        check_length(bytes.len() as u64)?;
+        let text = match charset {
+            Some(charset) => coding::to_text(charset, &bytes).0,
+            None => without_utf_16(bytes)?,
+        };
+        let found = file::messages(&text).take(2).count();
+        ensure!(found > 0, "it is empty");
+        Ok(MessageFile { name: name(path), text, has_several: found > 1 })
+    }
+
+    pub fn messages(&self) -> impl Iterator<Item = Saved<'_>> {
+        file::with_sections_left_off(&self.text).map(|(file::Entry { line, message }, left_off)| {
+            let left_off = left_off.into_iter().map(text::printable).collect();
+            Saved { place: Place { file: self, line }, message, left_off }
+        })
+    }
+}
+
+fn check_length(bytes: u64) -> anyhow::Result<()> {
+    let most = MAX_MESSAGE_FILE_BYTES;
+    ensure!(bytes <= most, "a file of messages can be at most {} MiB", most >> 20);
+    Ok(())
 }
 
 /// A file of messages is taken byte for byte, unless a byte-order mark says that it is UTF-16.

@@ -1,5 +1,7 @@
 //! `matip send`: sends files as messages, and succeeds only once the peer has them all.
 
+use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,6 +11,7 @@ use matip_client::{Received, Settings};
 use serde_json::json;
 use tracing::{info, warn};
 
+use super::message::{MessageFile, Place, Saved};
 use super::{coding, count, message, print, session};
 
 #[derive(clap::Args)]
@@ -41,7 +44,10 @@ pub struct Args {
 pub fn run(args: Args) -> anyhow::Result<()> {
     let Args { window, timeout, tries, .. } = args;
     let settings = Settings { window, timeout, tries, sends_only: !args.no_stop, ..args.session.settings()? };
-    let messages = read_all(&args.files, &settings, args.session.is_udp())?;
+    // Every file is read and checked before anything is sent, so that a bad one does not leave the job half done.
+    let read = |path: &PathBuf| MessageFile::read(path, None).with_context(|| message::name(path));
+    let files = args.files.iter().map(read).collect::<anyhow::Result<Vec<_>>>()?;
+    let messages = prepare(&files, &settings, args.session.is_udp())?;
     let mut client = args.session.open(&args.to, settings)?;
 
     let mut sent = 0;
@@ -59,7 +65,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     in_doubt.extend(client.unacknowledged());
     client.close(|received| keep(received, &settings, args.json))?;
 
-    let names = Vec::from_iter(in_doubt.iter().filter(|_| outcome.is_err()).map(|&at| &*messages[at].0));
+    let names =
+        Vec::from_iter(in_doubt.iter().filter(|_| outcome.is_err()).map(|&at| messages[at].0.to_string()));
     if args.json {
         let confirmed = messages.len() - names.len();
         print(json!({ "confirmed": confirmed, "unconfirmed": names, "batap": settings.batap }))?;
@@ -76,15 +83,21 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// Reads every file before anything is sent, so that a bad one does not leave the job half done.
-/// Returns each message's name and its bytes in the session's coding.
-fn read_all(files: &[PathBuf], settings: &Settings, udp: bool) -> anyhow::Result<Vec<(String, Vec<u8>)>> {
+/// A message's place in its file, and its bytes in the session's coding.
+type Prepared<'a> = (Place<'a>, Cow<'a, [u8]>);
+
+fn prepare<'a>(
+    files: &'a [MessageFile],
+    settings: &Settings,
+    udp: bool,
+) -> anyhow::Result<Vec<Prepared<'a>>> {
     let (mut messages, max_len) = (Vec::new(), settings.max_message_len(udp));
-    for path in files {
-        let saved = message::read(path, None).with_context(|| message::name(path))?;
-        let has_readable = saved.iter().flat_map(|it| &it.message).any(|it| message::envelope(it).is_ok());
-        for message::Saved { name, message, left_off, .. } in saved {
-            let message = message.with_context(|| name.clone())?;
+    for file in files {
+        let has_readable = LazyCell::new(|| {
+            file.messages().flat_map(|it| it.message).any(|it| message::envelope(&it).is_ok())
+        });
+        for Saved { place: name, message, left_off } in file.messages() {
+            let message = message.with_context(|| name.to_string())?;
             if !left_off.is_empty() {
                 let sections = left_off.join(", ");
                 warn!(
@@ -93,11 +106,15 @@ fn read_all(files: &[PathBuf], settings: &Settings, udp: bool) -> anyhow::Result
             }
             if let Err(error) = message::envelope(&message) {
                 // A malformed message may be a test of the intercept, so only a file in another encoding is refused.
-                ensure!(has_readable || !message.contains(&0), "{name}: {error}");
+                ensure!(!message.contains(&0) || *has_readable, "{name}: {error}");
                 warn!("{name}: {error}; a switch will intercept it");
             }
             let (bytes, replaced) = match settings.charset {
-                Some(charset) => coding::from_text(charset, &message).with_context(|| name.clone())?,
+                Some(charset) => {
+                    let (bytes, replaced) =
+                        coding::from_text(charset, &message).with_context(|| name.to_string())?;
+                    (bytes.into(), replaced)
+                }
                 None => (message, 0),
             };
             if replaced > 0 {

@@ -97,10 +97,11 @@ fn edit(EditArgs { id, file, dry_run, common: RemoteArgs { json, target } }: Edi
 }
 
 fn read(file: &Path) -> Result<String> {
-    let mut saved = message::read(file, None)?;
+    let file = message::MessageFile::read(file, None)?;
+    let mut saved = Vec::from_iter(file.messages().take(2));
     if let Some(second) = saved.get(1) {
-        bail!("a second message starts on line {}, and an edit takes one", second.line);
+        bail!("a second message starts on line {}, and an edit takes one", second.place.line);
     }
-    let text = String::from_utf8(saved.remove(0).message?).ok();
+    let text = String::from_utf8(saved.remove(0).message?.into()).ok();
     text.context("it is neither ASCII nor Unicode; save it as UTF-8")
 }
