@@ -16,7 +16,7 @@ use matip_record::{
 use super::ArchiveView;
 use super::index::{Attribute, RecordClass};
 use super::query::{BlockQuery, Term};
-use super::search::{Direction, SearchSink};
+use super::search::{Direction, Listed, Search, SearchSink};
 use super::trail::{self, FEW_TRAILS, MANY_TRAILS, Trail, TrailStep, Trails};
 use crate::DeliveryId;
 use crate::filter::Matcher;
@@ -103,12 +103,14 @@ impl ResendSelector<'_> {
     }
 
     fn select_by_arrival(&mut self) -> Result<()> {
-        let mut after = None;
+        let (mut cursor, listed) = (None, &mut Listed::default());
         loop {
-            let mut candidates = Candidates(Vec::new(), Instant::now());
-            after = self.view.search(&self.matcher, Direction::OldestFirst, after, &mut candidates)?;
-            self.select(&candidates.0)?;
-            if after.is_none() {
+            let (view, matcher, sink) =
+                (self.view, &self.matcher, &mut Candidates(Vec::new(), Instant::now()));
+            cursor =
+                Search { view, matcher, direction: Direction::OldestFirst, cursor, sink, listed }.run()?;
+            self.select(&sink.0)?;
+            if cursor.is_none() {
                 return Ok(());
             }
         }

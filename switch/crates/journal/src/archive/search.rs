@@ -9,6 +9,7 @@ use std::ops::{ControlFlow, Range};
 use std::str::FromStr;
 
 use anyhow::Result;
+use foldhash::HashMap;
 use matip_common::time::Timestamp;
 use matip_record::{MessageId, MessageRecord, OutcomeKind, Record};
 
@@ -90,6 +91,25 @@ enum Hit {
     Later(MessageId),
 }
 
+/// The messages that a search has listed, as a sparse bitmap. Their later records can be skipped without gathering their
+/// trails. That only saves time, so a full set takes no more.
+#[derive(Default)]
+pub(super) struct Listed(HashMap<u64, u64>);
+
+impl Listed {
+    const MAX_WORDS: usize = 1 << 19;
+
+    fn insert(&mut self, MessageId(id): MessageId) {
+        if self.0.len() < Listed::MAX_WORDS {
+            *self.0.entry(id / 64).or_default() |= 1 << (id % 64);
+        }
+    }
+
+    fn contains(&self, MessageId(id): MessageId) -> bool {
+        self.0.get(&(id / 64)).is_some_and(|word| word >> (id % 64) & 1 != 0)
+    }
+}
+
 pub(super) struct Search<'a> {
     pub view: &'a ArchiveView,
     pub matcher: &'a Matcher,
@@ -97,6 +117,7 @@ pub(super) struct Search<'a> {
     /// The search has covered everything up to here.
     pub cursor: Option<Cursor>,
     pub sink: &'a mut dyn SearchSink,
+    pub listed: &'a mut Listed,
 }
 
 impl Search<'_> {
@@ -164,7 +185,10 @@ impl Search<'_> {
             }
             _ => {}
         })?;
-        hits.retain(|(at, _)| self.is_unsearched(pass, at.segment, at.offset..at.offset + 1));
+        hits.retain(|(at, hit)| {
+            self.is_unsearched(pass, at.segment, at.offset..at.offset + 1)
+                && !matches!(hit, Hit::Later(id) if self.listed.contains(*id))
+        });
         Ok(self.direction.arrange(hits))
     }
 
@@ -192,8 +216,11 @@ impl Search<'_> {
                     first.filter(|(first, _)| first == at).map(|(_, message)| message)
                 }
             };
-            if message.is_some_and(|message| self.sink.take(&message).is_break()) {
-                return false;
+            if let Some(message) = message {
+                if self.sink.take(&message).is_break() {
+                    return false;
+                }
+                self.listed.insert(message.id());
             }
             self.advance_past(pass, at.segment, at.offset..at.offset + 1);
         }

@@ -13,7 +13,7 @@ use super::history::History;
 use super::index::{IndexBuilder, SegmentIndex};
 use super::query::{self, BlockQuery};
 use super::resend::{self, ResendSink, TimeBasis};
-use super::search::{Cursor, Direction, Search, SearchSink};
+use super::search::{Cursor, Direction, Listed, Search, SearchSink};
 use super::segment::SegmentFile;
 use super::traffic::{self, TrafficReport};
 use super::{Archive, CommittedExtent, trail};
@@ -39,7 +39,7 @@ impl ArchiveView {
         after: Option<Cursor>,
         sink: &mut dyn SearchSink,
     ) -> Result<Option<Cursor>> {
-        Search { view: self, matcher, direction, cursor: after, sink }.run()
+        Search { view: self, matcher, direction, cursor: after, sink, listed: &mut Listed::default() }.run()
     }
 
     /// Returns `None` if the archive has no such message. `names` has the name of each link, by number.
