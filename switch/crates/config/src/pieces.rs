@@ -3,6 +3,7 @@
 //!
 //! All but the start of each long list is cut out and parsed separately. Every value keeps its span in the whole file.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::Deserialize;
@@ -31,7 +32,7 @@ pub fn parse(text: &str) -> Result<File, Problem> {
 }
 
 fn parse_in_pieces_of(size: usize, text: &str) -> Result<File, Problem> {
-    let pieces = cut(text, &LISTS, size);
+    let Cutter { pieces, entries, .. } = cut(text, &LISTS, size);
     let mut rest = String::with_capacity(text.len());
     for Piece { bytes, .. } in &pieces {
         rest.push_str(&text[rest.len()..bytes.start]);
@@ -40,6 +41,9 @@ fn parse_in_pieces_of(size: usize, text: &str) -> Result<File, Problem> {
     rest.push_str(&text[rest.len()..]);
     let mut file = parse_at(0, &rest)?;
     drop(rest);
+    let length = |list| entries.get(&(list, false)).or(entries.get(&(list, true))).copied().unwrap_or(0);
+    file.route.reserve(length("route"));
+    file.link.reserve(length("link"));
 
     for Piece { list, inline, bytes } in pieces {
         // An inline piece follows `list=[`, at the least.
@@ -81,7 +85,8 @@ fn shift_value(value: Spanned<DeValue<'_>>, by: usize) -> Spanned<DeValue<'_>> {
 #[derive(Default)]
 struct Cutter {
     pieces: Vec<Piece>,
-    begun: Vec<(&'static str, bool)>,
+    /// How many entries each list has had so far, by its name and whether it is inline.
+    entries: BTreeMap<(&'static str, bool), usize>,
     /// The entry that is being read.
     entry: Option<Piece>,
 }
@@ -94,9 +99,10 @@ impl Cutter {
         let goes_on = |last: &&mut Piece| {
             (last.inline, last.bytes.end) == (entry.inline, entry.bytes.start) && last.bytes.len() < size
         };
-        if !self.begun.contains(&(entry.list, entry.inline)) {
-            self.begun.push((entry.list, entry.inline));
-        } else if let Some(last) = self.pieces.last_mut().filter(goes_on) {
+        if *self.entries.entry((entry.list, entry.inline)).and_modify(|count| *count += 1).or_insert(1) == 1 {
+            return;
+        }
+        if let Some(last) = self.pieces.last_mut().filter(goes_on) {
             last.bytes.end = at;
         } else {
             self.pieces.push(Piece { bytes: entry.bytes.start..at, ..entry });
@@ -104,7 +110,7 @@ impl Cutter {
     }
 }
 
-fn cut(text: &str, lists: &[&'static str], size: usize) -> Vec<Piece> {
+fn cut(text: &str, lists: &[&'static str], size: usize) -> Cutter {
     use TokenKind::{LeftSquareBracket as Open, RightSquareBracket as Close, *};
     let source = toml_parser::Source::new(text);
     let list_named = |token: &Token| {
@@ -156,7 +162,7 @@ fn cut(text: &str, lists: &[&'static str], size: usize) -> Vec<Piece> {
         }
     }
     cutter.begin(text.len(), None, false, size);
-    cutter.pieces
+    cutter
 }
 
 #[cfg(test)]
@@ -189,7 +195,7 @@ mod tests {
     #[test]
     fn pieces_read_as_the_whole_does_whatever_is_changed_in_it() {
         let (mut random, mut valid) = (fastrand::Rng::with_seed(1), 0);
-        assert_eq!(SAMPLES.map(|sample| cut(sample, &LISTS, 0).len()), [4, 4, 3, 1]);
+        assert_eq!(SAMPLES.map(|sample| cut(sample, &LISTS, 0).pieces.len()), [4, 4, 3, 1]);
         for first in ["", "{match = 'A*', link = 'a'}"] {
             let both = format!("route = [{first}]\n[[route]]\nmatch = 'B*'\nlink = 'b'\n");
             assert!(parse_in_pieces_of(0, &both).is_err(), "{both}");
