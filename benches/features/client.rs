@@ -19,13 +19,12 @@ fn start(matip: &Path) -> Result<Hub<'_>> {
         peers::link("NB", "batap = false"),
         peers::batap_link("EB", "coding = 'ebcdic'"),
     ];
-    tls::start(matip, &(peers::configuration() + &links.concat()))
+    tls::start(matip, &(peers::configuration() + &links.concat())).map(|(hub, _)| hub)
 }
 
 /// The switch's address, and the flags for a session of this link.
 fn session(hub: &Hub, link: &str, with_tls: bool) -> String {
-    let peer =
-        if with_tls { format!("{} {}", tls::address(hub), tls::FLAGS) } else { hub.address().to_string() };
+    let peer = if with_tls { tls::arguments(hub) } else { hub.address().to_string() };
     let flags = match link {
         "NB" => "",
         "EB" => "--batap --coding ebcdic",

@@ -135,8 +135,8 @@ pub fn copies(matip: &Path, plain: &Plain, table: &mut Table) -> Result<()> {
 
 pub fn tls(matip: &Path, plain: &Plain, table: &mut Table) -> Result<()> {
     plain.compare(table, "", |length| {
-        let hub = crate::tls::start(matip, &peers::configuration())?;
-        Relay::between(|| crate::tls::connect(&hub), length)?.time_on(&hub)
+        let (hub, identity) = crate::tls::start(matip, &peers::configuration())?;
+        Relay::between(|| crate::tls::connect(&hub, &identity), length)?.time_on(&hub)
     })
 }
 

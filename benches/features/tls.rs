@@ -1,40 +1,36 @@
 //! A switch that listens with TLS, and streams to it.
 
 use std::io::{self, BufReader, Read, Write};
-use std::net::TcpStream;
+use std::net::{SocketAddr, TcpStream};
 use std::path::Path;
-use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
-use matip_tls::{TlsPeer, files};
+use anyhow::{Result, bail};
+use matip_lab::bench::certificate::{self, CERTIFICATE, NAME};
+use matip_tls::TlsPeer;
 use rustls::{Connection, StreamOwned};
 
 use crate::hub::{self, Hub};
 use crate::peers::{self, Stream};
 
-/// The flags with which `send` and `recv` trust the switch.
-pub const FLAGS: &str = "--tls-authority hub.pem";
-
-/// Starts a switch with a second listener, which speaks TLS under a self-signed certificate.
-pub fn start<'a>(matip: &'a Path, config: &str) -> Result<Hub<'a>> {
+/// Starts a switch with a second listener, which speaks TLS. Also returns the identity that a client is to expect.
+pub fn start<'a>(matip: &'a Path, config: &str) -> Result<(Hub<'a>, TlsPeer)> {
     let folder = hub::scratch()?;
-    let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 90 -subj /CN=hub -keyout hub.key \
-                   -out hub.pem -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.2";
-    let openssl = Command::new("openssl").args(request.split(' ')).current_dir(folder.path()).output();
-    let openssl = openssl.context("cannot run openssl")?;
-    ensure!(openssl.status.success(), "{}", String::from_utf8_lossy(&openssl.stderr));
-    let listener =
-        "[[listen]]\naddress = '127.0.0.2:0'\ntls = { certificate = 'hub.pem', key = 'hub.key' }\n";
-    Hub::start_in(folder, matip, &format!("{config}{listener}"))
+    let (identity, key) = (certificate::issue(folder.path())?, certificate::listener_key());
+    let config = format!("{config}[[listen]]\naddress = '127.0.0.2:0'\n{key}");
+    Ok((Hub::start_in(folder, matip, &config)?, identity))
 }
 
-pub fn address(hub: &Hub) -> std::net::SocketAddr {
+fn address(hub: &Hub) -> SocketAddr {
     hub.switch.ready.listeners[1].address
 }
 
-pub fn connect(hub: &Hub) -> Result<impl Stream + use<>> {
-    let server = TlsPeer::new(address(hub).ip().into(), files::authorities(&hub.path("hub.pem"))?, None);
-    let Connection::Client(mut tls) = server.connect()? else { bail!("the connection is not a client's") };
+/// The address for `send` or `recv`, and the flags with which they trust the switch.
+pub fn arguments(hub: &Hub) -> String {
+    format!("{} --tls-authority {CERTIFICATE} --tls-name {NAME}", address(hub))
+}
+
+pub fn connect(hub: &Hub, identity: &TlsPeer) -> Result<impl Stream + use<>> {
+    let Connection::Client(mut tls) = identity.connect()? else { bail!("the connection is not a client's") };
     tls.set_buffer_limit(None);
     let stream = BufReader::with_capacity(256 << 10, peers::connect(address(hub))?);
     Ok(StreamOwned::new(tls, ReadAhead(stream)))

@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use matip_tls::{TlsPeer, files};
 
-const NAME: &str = "switch.invalid";
-const CERTIFICATE: &str = "switch.pem";
+pub const NAME: &str = "switch.invalid";
+pub const CERTIFICATE: &str = "switch.pem";
 const KEY: &str = "switch.key";
 
 /// Writes a certificate and its key to `folder`, and returns the identity that a client is to expect.

@@ -4,7 +4,7 @@
 //! implement [`Subject`], [`load::Server`] and [`protocol::Protocol`].
 
 pub mod callgrind;
-mod certificate;
+pub mod certificate;
 pub mod figures;
 mod generator;
 pub mod host;
