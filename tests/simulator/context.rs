@@ -94,7 +94,7 @@ occurrences! {
     PowerCut Kill PowerCutAfterKill CrashWithinDiskWork CrashInRecovery FailedSync CleanStop
     WriteDropped WriteTorn NameChangeDropped TornTailCutOff
     DiskFull OverwriteRefused FullDiskRecovered
-    SegmentRolled SegmentRemoved SegmentRecycled CheckpointWritten Carried StagedAhead
+    SegmentRolled SegmentRemoved SegmentRecycled SegmentReused CheckpointWritten Carried StagedAhead
     Diverted DivertedMarked DrainedByAlternate HungDrainedByAlternate
     Moved Rerouted InterceptedByOperator Retried Redirected Discarded ArrivedMoved ActionMetInFlight ActionMetFullDisk
     WorkersChanged LinkPutBackWithBacklog MailboxFull

@@ -198,7 +198,8 @@ impl Disk for VirtualDisk {
         let inode = state.unlink(from)?;
         state.link(to, inode);
         count_if(SegmentRolled, to.ends_with(".segment"));
-        count_if(SegmentRecycled, from.ends_with(".segment"));
+        count_if(SegmentRecycled, from.ends_with(".segment") && to != "retired");
+        count_if(SegmentReused, from == "retired");
         count_if(CheckpointWritten, to == "checkpoint");
         Ok(())
     }

@@ -20,12 +20,14 @@ fn words(values: &[u64]) -> Vec<u8> {
 struct Format {
     version: u16,
     salt: u32,
+    /// From version 2 on, the number of the segment.
+    segment: u64,
 }
 
 impl Format {
     fn batch(&self, index: u64, time: u64, next_id: u64, body: &[u8]) -> Vec<u8> {
         let (length, checksum) = ((body.len() as u32).to_le_bytes(), crc(self.salt, body).to_le_bytes());
-        let numbers = words(&[0, index, index - 1, time, next_id, 1]);
+        let numbers = words(&[self.segment, index, index - 1, time, next_id, 1]);
         let fields = [
             &self.version.to_le_bytes()[..],
             &[0, 0],
@@ -66,7 +68,8 @@ impl Format {
 
 /// Four messages for BA: one delivered, one intercepted, one below the send watermark and one above it.
 fn write_journal(site: &Site, version: u16) {
-    let format = Format { version, salt: SALT };
+    let segment_number = u32::from(version > 1);
+    let format = Format { version, salt: SALT ^ segment_number, segment: segment_number.into() };
     let messages: Vec<_> = (1..=4).flat_map(|id| format.message(id, TIME, 4000, id - 1)).collect();
     let watermark = format.record(3, &[&[1, 0, 0, 0, 1], &words(&[3])]);
     let (delivered, intercepted) = ([1, 0, 0, 0, 1, 1, 0, 0], [1, 0, 0, 0, 1, 3, 11, 0]);
@@ -75,6 +78,12 @@ fn write_journal(site: &Site, version: u16) {
     let mut bytes = format.batch(1, TIME, 0, &format.links());
     bytes.extend(format.batch(2, TIME, 5, &messages));
     bytes.extend(format.batch(3, TIME, 5, &[watermark, outcomes].concat()));
+    if version > 1 {
+        // What the file held before: a batch that would come next, but for its salt.
+        let earlier = Format { version: 1, salt: SALT, segment: 0 };
+        bytes.resize(4096, 0);
+        bytes.extend(earlier.batch(4, TIME, 6, &earlier.message(5, TIME, 4000, 4)));
+    }
     bytes.resize(256 << 10, 0);
     fs::create_dir(site.data_dir()).unwrap();
     fs::write(segment(site, 1), bytes).unwrap();
@@ -82,8 +91,12 @@ fn write_journal(site: &Site, version: u16) {
 
 #[test]
 fn a_journal_written_by_hand_is_read() {
+    (1..=2).for_each(read_journal);
+}
+
+fn read_journal(version: u16) {
     let site = Site::loopback();
-    write_journal(&site, 1);
+    write_journal(&site, version);
     let hub = site.start(&links());
     let receiver = hub.batap(BA);
     assert_eq!([take(&receiver), take(&receiver)], [(numbered("BA", 3), true), (numbered("BA", 4), false)]);
@@ -110,7 +123,8 @@ fn the_switch_writes_the_documented_bytes() {
     // The salt and the times are the switch's to choose.
     let bytes = fs::read(segment(&site, 1)).unwrap();
     let time_at = |offset: usize| u64::from_le_bytes(bytes[offset..offset + 8].try_into().unwrap());
-    let format = Format { version: 1, salt: u32::from_le_bytes(bytes[12..16].try_into().unwrap()) };
+    let format =
+        Format { version: 1, salt: u32::from_le_bytes(bytes[12..16].try_into().unwrap()), segment: 0 };
     let mut expected = format.batch(1, time_at(48), 0, &format.links());
     let message = format.message(1, time_at(expected.len() + 72 + 24), port, 0);
     expected.extend(format.batch(2, time_at(expected.len() + 48), 2, &message));
@@ -122,13 +136,13 @@ fn the_switch_writes_the_documented_bytes() {
 #[test]
 fn a_newer_format_is_refused_and_left_alone() {
     let site = Site::loopback();
-    write_journal(&site, 2);
+    write_journal(&site, 3);
     let before = fs::read(segment(&site, 1)).unwrap();
     let refusals = [
         refusal_to_start(&site),
         journal(&site, "check").unwrap_err(),
         journal(&site, "repair").unwrap_err(),
     ];
-    refusals.iter().for_each(|refusal| assert_says(refusal, "0000000001.segment has format version 2"));
+    refusals.iter().for_each(|refusal| assert_says(refusal, "0000000001.segment has format version 3"));
     assert!(files(&site, "") == [segment(&site, 1)] && fs::read(segment(&site, 1)).unwrap() == before);
 }

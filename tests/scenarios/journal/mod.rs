@@ -108,7 +108,7 @@ fn leave_backlog(site: &Site, numbers: Range<usize>) {
 }
 
 #[track_caller]
-fn refusal_to_start(site: &Site) -> String {
+pub fn refusal_to_start(site: &Site) -> String {
     let error = site.try_start(&links()).err().expect("start-up fails").to_string();
     assert!(error.contains("exit status: 1"), "{error}");
     error
@@ -131,6 +131,14 @@ pub fn files(site: &Site, suffix: &str) -> Vec<PathBuf> {
     let mut paths: Vec<_> = paths.filter(|path| path.to_string_lossy().ends_with(suffix)).collect();
     paths.sort();
     paths
+}
+
+/// Whether the newest segment has the file of a retired one.
+pub fn is_reusing(site: &Site) -> bool {
+    files(site, ".segment")
+        .last()
+        .and_then(|path| fs::read(path).ok())
+        .is_some_and(|bytes| bytes[24..28] != [0; 4])
 }
 
 pub fn segment(site: &Site, number: usize) -> PathBuf {

@@ -8,27 +8,36 @@ use super::volume::Mounts;
 use super::*;
 use crate::privileged;
 
-on_both_backends!(a_power_cut_past_the_page_cache, a_power_cut_through_the_page_cache);
+on_both_backends!(
+    a_power_cut_past_the_page_cache,
+    a_power_cut_through_the_page_cache,
+    a_power_cut_in_a_reused_file
+);
 
 /// The journal writes with `O_DIRECT`, so here the image gets a write even if no sync follows.
 fn a_power_cut_past_the_page_cache(site: Site) {
-    cut_power(site, "data=ordered,commit=600");
+    cut_power(site, "data=ordered,commit=600", |_| true);
 }
 
 /// With `data=journal`, ext4 ignores `O_DIRECT`, so the image gets nothing that was not synced.
 fn a_power_cut_through_the_page_cache(site: Site) {
-    cut_power(site, "data=journal,commit=600");
+    cut_power(site, "data=journal,commit=600", |_| true);
+}
+
+fn a_power_cut_in_a_reused_file(mut site: Site) {
+    site.journal = "segment_size = '256KiB'\nretain_size = '512KiB'";
+    cut_power(site, "data=journal,commit=600", is_reusing);
 }
 
 /// Each run of the switch starts from a copy of the image, taken while the last run's file system is still mounted.
-fn cut_power(site: Site, options: &str) {
+fn cut_power(site: Site, options: &str, is_ready: fn(&Site) -> bool) {
     let Some(mounts) = Mounts::with_loop_devices() else { return };
     let image = |run| site.folder().join(format!("image-{run}"));
     let (mut volume, load) = (mounts.new_ext4(&image(0), 32, &site.data_dir(), options), Load::default());
     for run in 0..3 {
         let enough = load.acknowledged() + fastrand::usize(1..2000);
         load.run(site.start(&load::links()), |hub| {
-            wait_until("enough is acknowledged", || load.acknowledged() >= enough);
+            wait_until("enough is acknowledged", || load.acknowledged() >= enough && is_ready(&site));
             hub.kill();
             fs::copy(image(run), image(run + 1)).unwrap();
         });

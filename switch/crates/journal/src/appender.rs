@@ -13,7 +13,7 @@ use matip_record::log::{LogResponse, RecordBatch};
 use matip_record::{self as record, WorkerId};
 
 use crate::disk::Disk;
-use crate::format::{self, BatchHeader, HEADER_LEN, LogPosition};
+use crate::format::{self, BatchHeader, HEADER_LEN, LogPosition, RETIRED, Salt};
 use crate::queue_index::RecordLocation;
 use crate::replica::{EntryHeader, Replica};
 use crate::segments::{BatchReader, SegmentSet};
@@ -181,23 +181,42 @@ impl Appender {
         next.is_some_and(|length| !self.fits_segment(length))
     }
 
-    /// Makes a spare the newest segment. Returns false if there is no spare, or no space to write to it.
+    /// Makes the kept file or a spare the newest segment. Returns false if there is no spare, or no space to write.
     pub fn start_segment(&mut self, now: Timestamp) -> Result<bool> {
-        let spare = if self.segments.spare_bytes > 0 { self.segments.take_spare() } else { None };
-        let Some(spare) = spare else { return Ok(false) };
-        let (number, oldest_needed) = (self.end().segment + 1, self.advance_oldest_needed());
-        let name = format::spare_name(spare.number);
-        let mut writer = SegmentWriter::new(self.disk.clone(), name, number, self.writer.last)?;
-        let Some(used) = writer.begin(&mut self.index, oldest_needed, now)? else {
-            self.segments.add_spare(spare);
+        // Only the newest segment may have old bytes after its batches.
+        if !self.writer.erase_stale(u64::MAX)? {
             return Ok(false);
+        }
+        let (number, oldest_needed) = (self.end().segment + 1, self.advance_oldest_needed());
+        let (name, length, reused_as) = match self.segments.next_spare() {
+            _ if self.segments.has_kept_file => (RETIRED.to_owned(), self.segments.segment_bytes, number),
+            Some(spare) => (format::spare_name(spare.number), spare.length, 0),
+            None => return Ok(false),
         };
-        self.segments.push(number, spare.length, used);
+        let last = self.writer.last.reused_as(reused_as);
+        let mut writer = SegmentWriter::new(self.disk.clone(), name, number, last)?;
+        let Some(used) = writer.begin(&mut self.index, oldest_needed, now)? else { return Ok(false) };
+        if std::mem::take(&mut self.segments.has_kept_file) {
+            writer.stale_end = length;
+        } else {
+            self.segments.take_spare();
+        }
+        self.segments.push(number, length, used);
         self.segments.set_opened(number, now);
         let before = std::mem::replace(&mut self.writer, writer);
         self.writer.reuse_buffers(before);
         (self.segment_has_records, self.needs_commit_marker) = (false, false);
         Ok(true)
+    }
+
+    /// Whether the newest segment has a reused file, and old bytes after its batches.
+    pub fn has_stale_bytes(&self) -> bool {
+        self.writer.stale_end > 0
+    }
+
+    /// Erases about so many of those bytes. No write may be under way.
+    pub fn erase_stale(&mut self, bytes: u64) -> Result<()> {
+        self.writer.erase_stale(bytes).map(drop)
     }
 
     pub fn has_pending(&self) -> bool {
@@ -226,12 +245,16 @@ impl Appender {
         self.writer.last
     }
 
+    pub fn salt(&self) -> Salt {
+        self.writer.last.journal_salt()
+    }
+
     pub fn read_header(&self, at: LogPosition) -> Result<Option<BatchHeader>> {
         let Some(segment) = self.segments.get(at.segment) else { return Ok(None) };
         BatchReader::segment(&*self.disk, segment.number, segment.length)?.header_at(at.offset)
     }
 
     pub fn plan_read(&self, locations: Vec<RecordLocation>) -> ReadPlan {
-        ReadPlan::new(locations, self.writer.last.salt).pinning(&self.segments)
+        ReadPlan::new(locations, self.salt()).pinning(&self.segments)
     }
 }

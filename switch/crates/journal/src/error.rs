@@ -16,7 +16,7 @@ pub enum Error {
     Damaged { path: PathBuf, offset: u64 },
     #[error("{} is missing; put it back, or give it up: {REPAIR}", path.display())]
     Missing { path: PathBuf },
-    #[error("{} has format version {found}, and this release reads version {VERSION}; use a newer release", path.display())]
+    #[error("{} has format version {found}, and this release reads up to version {VERSION}; use a newer release", path.display())]
     Version { path: PathBuf, found: u16 },
     #[error("a repair of {} was interrupted; run `matip journal repair` again", path.display())]
     Repairing { path: PathBuf },

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 pub use crate::checksum::Salt;
 use crate::disk::AlignedBuffer;
 
-pub const VERSION: u16 = 1;
+/// The newest version of the format. A journal keeps version 1 until it first reuses a file.
+pub const VERSION: u16 = 2;
 pub(crate) const MAGIC: &[u8; 4] = b"MTJB";
 pub const HEADER_LEN: usize = 72;
 
@@ -16,6 +17,8 @@ pub(crate) const CHECKPOINT: &str = "checkpoint";
 pub(crate) const NEXT_CHECKPOINT: &str = "checkpoint.new";
 /// A spare segment that is still being filled with zeros.
 pub(crate) const PREPARING: &str = "spare.new";
+/// The file of a retired segment, which is to become the next segment as it is.
+pub(crate) const RETIRED: &str = "retired";
 /// This file exists from the start of a repair until the repair has marked the queues.
 pub(crate) const REPAIRING: &str = "repairing";
 /// The identity and vote of a node of a cluster.
@@ -71,7 +74,12 @@ pub enum BatchKind {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct BatchHeader {
     pub kind: BatchKind,
+    /// The salt of the body and its records.
     pub salt: Salt,
+    /// The number of the batch's segment if that has a reused file, and otherwise 0.
+    pub reused_as: u32,
+    /// Whether the journal has ever reused a file. A release that could not read that segment then refuses the newest.
+    pub has_reused: bool,
     /// Batches are numbered from 1, across segments.
     pub index: u64,
     /// The last batch that was known to be on stable storage when this one was written.
@@ -98,6 +106,20 @@ pub enum HeaderError {
 }
 
 impl BatchHeader {
+    pub(crate) fn version(&self) -> u16 {
+        if self.has_reused { 2 } else { 1 }
+    }
+
+    pub(crate) fn journal_salt(&self) -> Salt {
+        self.salt.reused_as(self.reused_as)
+    }
+
+    /// The same header for a segment in a reused file, or for any other file if `segment` is 0.
+    pub(crate) fn reused_as(self, segment: u32) -> BatchHeader {
+        let (salt, has_reused) = (self.journal_salt().reused_as(segment), self.has_reused || segment != 0);
+        BatchHeader { salt, reused_as: segment, has_reused, ..self }
+    }
+
     /// Fills in the first [`HEADER_LEN`] bytes of `batch`, whose body follows them.
     pub fn write(&self, batch: &mut [u8]) {
         self.write_with(self.salt.checksum(&batch[HEADER_LEN..]), batch);
@@ -107,13 +129,12 @@ impl BatchHeader {
     pub(crate) fn write_with(&self, body_checksum: u32, batch: &mut [u8]) {
         let (head, body) = batch.split_at_mut(HEADER_LEN);
         let mut out = &mut head[8..];
-        out.put_u16_le(VERSION);
+        out.put_u16_le(self.version());
         out.put_u16_le(self.kind as u16);
         out.put_u32_le(self.salt.0);
         out.put_u32_le(body.len() as u32);
         out.put_u32_le(body_checksum);
-        // Reserved.
-        out.put_u64_le(0);
+        out.put_u64_le(self.reused_as.into());
         out.put_u64_le(self.index);
         out.put_u64_le(self.synced);
         out.put_u64_le(self.time.0);
@@ -138,7 +159,7 @@ impl BatchHeader {
         let is_next =
             |last: BatchHeader| last.kind == BatchKind::Patch || self.index == last.index.wrapping_add(1);
         matches!(self.kind, BatchKind::Records | BatchKind::Patch)
-            && last.is_none_or(|last| self.salt == last.salt && is_next(last))
+            && last.is_none_or(|last| self.journal_salt() == last.journal_salt() && is_next(last))
     }
 }
 
@@ -155,20 +176,23 @@ impl ParsedHeader {
         if bytes.get_u32_le() != crc32fast::hash(bytes) {
             return Err(HeaderError::Damaged);
         }
-        let kind = match (bytes.get_u16_le(), bytes.get_u16_le()) {
-            (VERSION, 0) => BatchKind::Records,
-            (VERSION, 1) => BatchKind::Patch,
-            (VERSION, 2) => BatchKind::Checkpoint,
-            (VERSION, 3) => BatchKind::HardState,
-            (VERSION, 4) => BatchKind::Clock,
-            (VERSION, _) => return Err(HeaderError::Damaged),
-            (version, _) => return Err(HeaderError::Version(version)),
+        let version = bytes.get_u16_le();
+        let kind = match bytes.get_u16_le() {
+            _ if !(1..=VERSION).contains(&version) => return Err(HeaderError::Version(version)),
+            0 => BatchKind::Records,
+            1 => BatchKind::Patch,
+            2 => BatchKind::Checkpoint,
+            3 => BatchKind::HardState,
+            4 => BatchKind::Clock,
+            _ => return Err(HeaderError::Damaged),
         };
         let (salt, body_length, body_checksum) =
             (Salt(bytes.get_u32_le()), bytes.get_u32_le() as usize, bytes.get_u32_le());
-        let [_reserved, index, synced, time, next_id, oldest_needed] = [(); 6].map(|()| bytes.get_u64_le());
+        let [reused_as, index, synced, time, next_id, oldest_needed] = [(); 6].map(|()| bytes.get_u64_le());
         let (time, next_id, oldest_needed) = (Timestamp(time), MessageId(next_id), oldest_needed as u32);
-        let header = BatchHeader { kind, salt, index, synced, time, next_id, oldest_needed };
+        let (has_reused, reused_as) = if version == 1 { (false, 0) } else { (true, reused_as as u32) };
+        let header =
+            BatchHeader { kind, salt, reused_as, has_reused, index, synced, time, next_id, oldest_needed };
         Ok(ParsedHeader { header, body_length, body_checksum })
     }
 

@@ -63,6 +63,9 @@ impl Journal {
             appender.index.compact();
             maintenance.checkpoint_if_due(appender);
         }
+        if appender.is_written() {
+            maintenance.erase_if_due(appender)?;
+        }
         if !appender.lacks_space() {
             appender.stage(replica.as_mut(), now);
         }
@@ -113,7 +116,8 @@ impl Journal {
 
     /// How long the commit loop may sleep if no request arrives.
     pub fn idle_timeout(&self) -> Duration {
-        if self.appender.needs_commit_marker || self.appender.wants_spare() || self.appender.lacks_space() {
+        let log = &self.appender;
+        if log.needs_commit_marker || log.wants_spare() || log.lacks_space() || log.has_stale_bytes() {
             COMMIT_MARKER_DELAY / 2
         } else {
             Duration::from_secs(1)
@@ -162,7 +166,7 @@ impl Journal {
     }
 
     pub fn salt(&self) -> Salt {
-        self.appender.last_header().salt
+        self.appender.salt()
     }
 
     /// Where the next batch goes, unless it starts a new segment.

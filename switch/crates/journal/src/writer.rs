@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use matip_common::time::Timestamp;
 
-use crate::disk::{AlignedBuffer, BLOCK, Disk, File, is_full};
+use crate::disk::{AlignedBuffer, BLOCK, Disk, File, is_full, write_zeros};
 use crate::format::{self, BatchHeader, BatchKind, HEADER_LEN};
 use crate::replica::RaftLogMetadata;
 use crate::segments::BatchReader;
@@ -35,6 +35,8 @@ pub struct SegmentWriter {
     /// The header of the last batch that is sealed, and the length of its commit until that is synced.
     sealed: BatchHeader,
     sealed_bytes: u64,
+    /// In a reused file, old bytes may lie past the batches and up to this offset.
+    pub stale_end: u64,
     /// The header of the last batch that is synced.
     pub last: BatchHeader,
 }
@@ -84,7 +86,7 @@ impl SegmentWriter {
         Ok(writer)
     }
 
-    /// Starts on the empty file `name`, which is to become `segment`.
+    /// Starts on the file `name`, which is to become `segment`, with the salt of the batch `last`.
     pub fn new(disk: Arc<dyn Disk>, name: String, segment: u32, last: BatchHeader) -> Result<SegmentWriter> {
         Ok(SegmentWriter {
             file: disk.open(&name).during("open", &*disk, &name)?.into(),
@@ -101,6 +103,7 @@ impl SegmentWriter {
             body_checksum: last.salt.checksum(&[]),
             sealed: last,
             sealed_bytes: 0,
+            stale_end: 0,
             last,
         })
     }
@@ -154,7 +157,7 @@ impl SegmentWriter {
         let BatchHeader { salt, index: synced, .. } = self.sealed;
         let (kind, index, next_id) =
             (BatchKind::Records, synced + self.earlier_batches + 1, queue_index.next_id);
-        let header = BatchHeader { kind, salt, index, synced, time, next_id, oldest_needed };
+        let header = BatchHeader { kind, index, synced, time, next_id, oldest_needed, ..self.sealed };
         self.blocks.resize(self.commit_at + self.staged() as usize);
         header.write_with(self.body_checksum, &mut self.blocks[self.batch_at..]);
         (self.batch_at, self.body_checksum) = (self.blocks.len(), salt.checksum(&[]));
@@ -181,6 +184,24 @@ impl SegmentWriter {
         self.start += whole as u64;
         (self.commit_at, self.batch_at, self.earlier_batches) = (self.blocks.len(), self.blocks.len(), 0);
         PendingWrite { file: self.file.clone(), path: self.path.clone(), blocks, offset }
+    }
+
+    /// Overwrites about so many of a reused file's old bytes with zeros, from their end. Returns whether none is left.
+    pub fn erase_stale(&mut self, bytes: u64) -> Result<bool> {
+        // A commit fills its last block with zeros.
+        let first = self.start + self.commit_at.next_multiple_of(BLOCK) as u64;
+        let end = self.stale_end.next_multiple_of(BLOCK as u64);
+        let range = first.max(end.saturating_sub(bytes))..end;
+        if !range.is_empty() {
+            match write_zeros(&*self.file, range.clone()) {
+                Err(error) if is_full(&error) => return Ok(false),
+                written => {
+                    written.and_then(|()| self.file.sync()).during("erase", &*self.disk, &self.name)?
+                }
+            }
+        }
+        self.stale_end = if range.start > first { range.start } else { 0 };
+        Ok(self.stale_end == 0)
     }
 
     /// Takes back the sealed commit, and returns its length.

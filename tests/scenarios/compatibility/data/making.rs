@@ -4,7 +4,7 @@ use super::*;
 use crate::codings::{OPEN_EBCDIC, ebcdic};
 use crate::journal::files;
 
-fn pack(fixture: &str, site: &Site, names: &[&str]) {
+pub fn pack(fixture: &str, site: &Site, names: &[&str]) {
     let mut tar = Command::new("tar");
     tar.args(["--owner=0", "--group=0", "--numeric-owner", "--sort=name", "-czf"]).arg(data_file(fixture));
     output(tar.args(names).current_dir(site.folder()));

@@ -1,6 +1,7 @@
-//! Data directories of format version 1, as the first release wrote them. Every later one must find them whole.
+//! Data directories of each format version, as its first release wrote them. Every later one must find them whole.
 
 mod making;
+mod reused;
 
 use std::fs;
 use std::process::Command;

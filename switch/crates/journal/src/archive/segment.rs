@@ -11,6 +11,7 @@ use matip_record::Record;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
+use crate::checksum::SegmentSalts;
 use crate::disk::{BufferedFile, OpenFile};
 use crate::format::{self, HEADER_LEN, LogPosition, ParsedHeader, Salt};
 
@@ -64,7 +65,7 @@ impl SegmentFile {
         for length in [HEADER_LEN, READ_BYTES as usize] {
             let bytes = segment.file.get(0, length, 0);
             let bytes = bytes.with_context(|| format!("cannot read {}", segment.path.display()))?;
-            let salt = format::find_headers(bytes).next().map(|(_, header)| header.salt);
+            let salt = format::find_headers(bytes).next().map(|(_, header)| header.journal_salt());
             if let Some(salt) = salt {
                 return Ok(Some(SegmentFile { salt, ..segment }));
             }
@@ -88,10 +89,11 @@ impl SegmentFile {
         mut visit: impl FnMut(LogPosition, Record<'_>),
     ) -> Result<ReadResult> {
         let (mut result, mut start) = (ReadResult { end: range.start, ..ReadResult::default() }, range.start);
+        let mut salts = SegmentSalts::new(self.salt, self.number);
         while start < range.end {
             let bytes = self.file.get(start, (range.end - start).min(READ_BYTES) as usize, 0);
             let bytes = bytes.with_context(|| format!("cannot read {}", self.path.display()))?;
-            // On a full disk the oldest segment is recycled as a spare, so a file that lost its name may hold anything.
+            // The oldest segment's file may be used again, so one that has lost its name may hold anything.
             if !self.path.exists() {
                 return Ok(ReadResult { gone: true, damaged: false, ..result });
             }
@@ -101,7 +103,7 @@ impl SegmentFile {
                 let offset = start + (bytes.len() - rest.len()) as u64;
                 let length = if ParsedHeader::parse(rest).is_ok() {
                     HEADER_LEN
-                } else if let Some(record) = self.salt.record(rest) {
+                } else if let Some(record) = salts.record(rest) {
                     let position = LogPosition { segment: self.number, offset };
                     Record::parse(record).into_iter().for_each(|record| visit(position, record));
                     result.end = offset + record.len() as u64;
@@ -109,7 +111,8 @@ impl SegmentFile {
                 } else if !is_last && offset > start {
                     break;
                 } else {
-                    let next = format::find_headers(rest).find(|(_, header)| header.salt == self.salt);
+                    let next =
+                        format::find_headers(rest).find(|(_, header)| header.journal_salt() == self.salt);
                     let searched = if is_last { rest.len() } else { rest.len() - HEADER_LEN };
                     let length = next.map_or(searched, |(at, _)| at);
                     result.damaged |= rest[..length].iter().fold(0, |bits, byte| bits | byte) != 0;

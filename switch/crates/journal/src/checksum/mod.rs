@@ -23,6 +23,12 @@ impl Salt {
         getrandom::u32().map(Salt).map_err(std::io::Error::other)
     }
 
+    /// The salt of the segment `number` if that has a reused file, under which nothing else in the file is intact. It
+    /// also leads back from that salt to the journal's. No segment has the number 0, which changes nothing.
+    pub(crate) fn reused_as(self, number: u32) -> Salt {
+        Salt(self.0 ^ number)
+    }
+
     #[inline]
     pub(crate) fn checksum(self, bytes: &[u8]) -> u32 {
         crc32(self.0, bytes)
@@ -54,6 +60,22 @@ impl Salt {
     fn sign_all_in_two_passes(self, records: &mut [u8], before: u32) -> u32 {
         record::split_mut(records).for_each(|record| self.sign(record));
         crc32(before, records)
+    }
+}
+
+/// The two salts that a segment may have, for a reader that does not look at its headers. It must not read past the
+/// batches of the newest segment, where a reused file has old records.
+pub(crate) struct SegmentSalts([Salt; 2]);
+
+impl SegmentSalts {
+    pub fn new(journal: Salt, segment: u32) -> SegmentSalts {
+        SegmentSalts([journal, journal.reused_as(segment)])
+    }
+
+    /// Like [`Salt::record`]. The salt that fitted last is tried first.
+    #[inline]
+    pub fn record<'a>(&mut self, bytes: &'a [u8]) -> Option<&'a [u8]> {
+        self.0[0].record(bytes).or_else(|| self.0[1].record(bytes).inspect(|_| self.0.reverse()))
     }
 }
 

@@ -1,12 +1,15 @@
 //! Buffers that turn reads and writes of any range into ones of whole, aligned blocks.
 
 use std::io;
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use super::{BLOCK, File};
 
 /// glibc copies a longer piece with `rep movsb`, which callgrind counts as an instruction for each byte.
 const COPY_BYTES: usize = 8192;
+
+/// Zeros are written in pieces this small, so that a commit never waits long behind one.
+const ZEROS_BYTES: u64 = 256 << 10;
 
 /// A growable buffer whose bytes start on a block boundary in memory.
 #[derive(Default)]
@@ -70,6 +73,15 @@ impl DerefMut for AlignedBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         &mut self.bytes[self.start..]
     }
+}
+
+/// Fills a range of whole blocks with zeros.
+pub fn write_zeros(file: &dyn File, range: Range<u64>) -> io::Result<()> {
+    let mut zeros = AlignedBuffer::default();
+    range.clone().step_by(ZEROS_BYTES as usize).try_for_each(|offset| {
+        zeros.resize(ZEROS_BYTES.min(range.end - offset) as usize);
+        zeros.write(file, offset)
+    })
 }
 
 /// A file with a cache of the blocks that were read last.

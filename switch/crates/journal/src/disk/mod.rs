@@ -9,7 +9,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
-pub(crate) use self::buffer::{AlignedBuffer, BufferedFile};
+pub(crate) use self::buffer::{AlignedBuffer, BufferedFile, write_zeros};
 pub use self::directory::Directory;
 pub(crate) use self::directory::OpenFile;
 

@@ -41,7 +41,7 @@ impl RetentionClock {
         let (last, newest) = (log.last_header(), log.end().segment);
         let mut clock = RetentionClock { last_read: last.time, ..RetentionClock::default() };
         if let Some(mut file) = listing.open(CLOCK)?
-            && let Some((parsed, body)) = file.batch(0, last.salt)?
+            && let Some((parsed, body)) = file.batch(0, log.salt())?
         {
             // A node of a cluster may have truncated the segment that a jump names.
             let jump = |mut it: &[u8]| Jump { segment: it.get_u32_le().min(newest), micros: it.get_i64_le() };
@@ -96,7 +96,8 @@ impl RetentionClock {
             body.put_u32_le(jump.segment);
             body.put_i64_le(jump.micros);
         }
-        let mut batch = BatchHeader { kind: BatchKind::Clock, time: self.last_read, ..last }.with_body(&body);
+        let mut batch = BatchHeader { kind: BatchKind::Clock, time: self.last_read, ..last.reused_as(0) }
+            .with_body(&body);
         self.last_saved = self.last_read;
         match disk.open(CLOCK).and_then(|file| batch.write(&*file, 0).map(|()| file)) {
             // A full disk is no failure here, since it has no archive to protect.

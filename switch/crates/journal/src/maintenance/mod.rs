@@ -2,10 +2,16 @@
 //! checkpoint, or retiring the oldest segment.
 //!
 //! Before a segment can be retired, its undelivered messages are *carried forward*: written again at the log's end.
+//!
+//! A sync is quicker on blocks that were written before, and a busy journal has no time to write zeros to its spares. So
+//! it *reuses* the file of a retired segment as the next segment. The old bytes are no danger, since the new segment has
+//! a salt of its own. But they are passenger data, so they are erased as soon as the load falls.
 
 mod clock;
 mod retention;
 pub mod task;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -28,6 +34,9 @@ use crate::{BackgroundTask, Result, TaskResult};
 const SPACE_RETRY: Duration = Duration::from_millis(250);
 /// About how many bytes of undelivered messages one commit carries forward.
 const CARRY_BYTES: u64 = 512 << 10;
+
+/// How many old bytes of a reused file are erased before one commit.
+const ERASE_BYTES: u64 = 1 << 20;
 
 /// When there will be room for an operator's changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,14 +87,18 @@ impl Maintenance {
             return Ok(None);
         }
         let may_retry = self.no_space_at.is_none_or(|then| now.since(then) >= SPACE_RETRY || now < then);
-        let task = if log.wants_spare() && may_retry {
-            Some(prepare_spare(log, log.segments.segment_bytes, None))
-        } else if let Some(checkpoint) = self.checkpoint.take() {
-            Some(BackgroundTask::Checkpoint(checkpoint))
-        } else {
-            self.retention.measure_disk(log, now)?;
-            self.retire_oldest(log, replica)?
-        };
+        let task =
+            if log.segments.has_kept_file && (self.no_space_at.is_some() || !self.retention.is_busy(log)) {
+                (log.segments.has_kept_file, self.no_space_at) = (false, None);
+                Some(BackgroundTask::RemoveKept)
+            } else if log.wants_spare() && may_retry {
+                Some(prepare_spare(log, log.segments.segment_bytes, None))
+            } else if let Some(checkpoint) = self.checkpoint.take() {
+                Some(BackgroundTask::Checkpoint(checkpoint))
+            } else {
+                self.retention.measure_disk(log, now)?;
+                self.retire_oldest(log, replica)?
+            };
         self.is_task_running = task.is_some();
         Ok(task)
     }
@@ -98,6 +111,7 @@ impl Maintenance {
                 self.no_space_at = None;
             }
             TaskResult::NoSpace => self.no_space_at = Some(now),
+            TaskResult::Kept => log.segments.has_kept_file = true,
             TaskResult::Carried(records) => log.carried = records,
             TaskResult::Unfinished(checkpoint) => self.checkpoint = Some(checkpoint),
             TaskResult::Nothing => {}
@@ -133,11 +147,17 @@ impl Maintenance {
             return Ok(None);
         }
         self.retention.note_removal(&log.segments);
+        let is_busy = self.retention.is_busy(log);
         let length = log.segments.pop_oldest().length;
         self.to_carry.clear();
         self.update_coverage(log)?;
         if pressure == Pressure::None {
-            return Ok(Some(BackgroundTask::Remove(oldest)));
+            let keeps = is_busy && !log.segments.has_kept_file && length == log.segments.segment_bytes;
+            return Ok(Some(if keeps {
+                BackgroundTask::Keep(oldest)
+            } else {
+                BackgroundTask::Remove(oldest)
+            }));
         }
         self.no_space_at = None;
         Ok(Some(prepare_spare(log, length, Some(oldest))))
@@ -177,6 +197,15 @@ impl Maintenance {
         if self.checkpoint.is_none() && log.bytes_to_replay >= threshold {
             self.checkpoint = Some(Checkpoint::take(&log.index, log.end().segment, log.last_header()));
             log.bytes_to_replay = 0;
+        }
+    }
+
+    /// Erases some of the old bytes in the newest segment's file, unless commits are about to overwrite them.
+    pub fn erase_if_due(&self, log: &mut Appender) -> Result<()> {
+        if log.has_stale_bytes() && !self.retention.is_busy(log) {
+            log.erase_stale(ERASE_BYTES)
+        } else {
+            Ok(())
         }
     }
 

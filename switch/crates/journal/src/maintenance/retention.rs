@@ -20,6 +20,9 @@ const MEASURE_AFTER_REMOVAL: Duration = Duration::from_secs(10);
 /// If other programs have filled the file system, the journal may still use a twentieth of it, up to this many bytes.
 const MIN_ALLOWANCE: u64 = 10 << 30;
 
+/// A journal is busy while it fills each segment within this time.
+const BUSY_WITHIN: Duration = Duration::from_secs(10);
+
 /// How badly room is needed, at the archive's expense.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Pressure {
@@ -63,7 +66,9 @@ impl Retention {
         // One more segment is needed than there are spares, since a new one is started before the oldest is removed.
         let spares = (SPARE_SEGMENTS + 1) * segments.segment_bytes + log.index.live_bytes() / SPARE_ONE_IN;
         let reserved = space.size / KEPT_FREE_ONE_IN + spares;
-        let left = (space.free + segments.total_length + segments.spare_bytes).saturating_sub(reserved);
+        let kept = if segments.has_kept_file { segments.segment_bytes } else { 0 };
+        let left =
+            (space.free + segments.total_length + segments.spare_bytes + kept).saturating_sub(reserved);
         // On a file system that reports no size, a full disk is the only limit.
         self.allowance =
             if space.size == 0 { u64::MAX } else { left.max(MIN_ALLOWANCE.min(space.size / 20)) };
@@ -78,8 +83,21 @@ impl Retention {
     /// Only closed segments are removed. So a quiet switch has to close the newest before it is full, or it would keep
     /// messages long past `retain_for`.
     pub fn is_newest_stale(&self, log: &Appender) -> bool {
-        let (newest, limit) = (log.end().segment, (self.retain_for / 8).max(Duration::from_secs(1)));
+        let (newest, limit) = (log.end().segment, self.slack());
         log.index.has_finished_from(newest) && self.age(&log.segments, newest).is_some_and(|age| age > limit)
+    }
+
+    /// By how much a message may outlast `retain_for` at any one step of its removal.
+    fn slack(&self) -> Duration {
+        (self.retain_for / 8).max(Duration::from_secs(1))
+    }
+
+    /// Whether the last segment was filled quickly, and the newest may still be.
+    pub fn is_busy(&self, log: &Appender) -> bool {
+        let (segments, limit) = (&log.segments, BUSY_WITHIN.min(self.slack()));
+        let is_young = |age: Duration| age < limit;
+        self.age(segments, segments.newest().number).is_some_and(is_young)
+            && segments.last_closed().is_some_and(|(last, took)| took < limit && last.used > last.length / 2)
     }
 
     /// For how long the oldest segment has been closed, which is the age of the one after it.

@@ -4,21 +4,25 @@ use std::io;
 
 use bytes::BytesMut;
 
-use crate::disk::{AlignedBuffer, BLOCK, Disk, is_full};
-use crate::format::{self, NEXT_CHECKPOINT, PREPARING};
+use crate::disk::{AlignedBuffer, BLOCK, Disk, is_full, write_zeros};
+use crate::format::{self, NEXT_CHECKPOINT, PREPARING, RETIRED};
 use crate::queue_index::Checkpoint;
 use crate::segments::Spare;
 use crate::{During, ReadPlan, Result, archive};
 
-/// Zeros are written in pieces this small, so that a commit never waits long behind one.
-const ZEROS_BYTES: u64 = 256 << 10;
-
 pub enum BackgroundTask {
     /// Makes a spare segment. If the disk has no other room, it reuses the file of the retired segment `recycle`.
     /// With `skip_zeros`, a new file only has its space reserved, which leaves the disk's bandwidth to the commits.
-    Prepare { spare: Spare, recycle: Option<u32>, skip_zeros: bool },
+    Prepare {
+        spare: Spare,
+        recycle: Option<u32>,
+        skip_zeros: bool,
+    },
     /// Removes a retired segment.
     Remove(u32),
+    /// Keeps the file of a retired segment for the next segment, or removes that file after all.
+    Keep(u32),
+    RemoveKept,
     /// Reads undelivered messages from the oldest segment, so that they can be written again.
     CarryForward(ReadPlan),
     /// Writes the next part of a checkpoint.
@@ -28,6 +32,7 @@ pub enum BackgroundTask {
 pub enum TaskResult {
     Prepared(Spare),
     NoSpace,
+    Kept,
     Carried(BytesMut),
     Unfinished(Checkpoint),
     Nothing,
@@ -45,11 +50,7 @@ impl BackgroundTask {
         };
         match self {
             BackgroundTask::Prepare { spare, recycle, skip_zeros } => {
-                if let Some(segment) = recycle {
-                    archive::retire(disk, segment);
-                    let name = format::segment_name(segment);
-                    disk.rename(&name, PREPARING).and_then(|()| disk.sync()).during("retire", disk, &name)?;
-                }
+                recycle.map(|segment| retire_as(PREPARING, segment, disk)).transpose()?;
                 let prepared = prepare(disk, spare, skip_zeros).map(|()| TaskResult::Prepared(spare));
                 unless_full(prepared, PREPARING, TaskResult::NoSpace)
             }
@@ -57,6 +58,11 @@ impl BackgroundTask {
                 archive::retire(disk, segment);
                 let name = format::segment_name(segment);
                 disk.remove(&name).and_then(|()| disk.sync()).during("remove", disk, &name)?;
+                Ok(TaskResult::Nothing)
+            }
+            BackgroundTask::Keep(segment) => retire_as(RETIRED, segment, disk).map(|()| TaskResult::Kept),
+            BackgroundTask::RemoveKept => {
+                disk.remove(RETIRED).and_then(|()| disk.sync()).during("remove", disk, RETIRED)?;
                 Ok(TaskResult::Nothing)
             }
             BackgroundTask::CarryForward(plan) => plan.run(disk).map(TaskResult::Carried),
@@ -69,16 +75,19 @@ impl BackgroundTask {
     }
 }
 
+/// Renames a segment's file for good, so that it may be overwritten.
+fn retire_as(new_name: &str, segment: u32, disk: &dyn Disk) -> Result<()> {
+    archive::retire(disk, segment);
+    let name = format::segment_name(segment);
+    disk.rename(&name, new_name).and_then(|()| disk.sync()).during("retire", disk, &name)
+}
+
 fn prepare(disk: &dyn Disk, Spare { number, length }: Spare, skip_zeros: bool) -> io::Result<()> {
-    let (file, mut zeros) = (disk.open(PREPARING)?, AlignedBuffer::default());
-    zeros.resize(BLOCK);
-    let is_new = file.read_at(&mut zeros, 0)? == 0;
+    let (file, mut block) = (disk.open(PREPARING)?, AlignedBuffer::default());
+    block.resize(BLOCK);
+    let is_new = file.read_at(&mut block, 0)? == 0;
     if !(file.allocate(length)? && is_new && skip_zeros) {
-        zeros.resize(0);
-        for offset in (0..length).step_by(ZEROS_BYTES as usize) {
-            zeros.resize(ZEROS_BYTES.min(length - offset) as usize);
-            zeros.write(&*file, offset)?;
-        }
+        write_zeros(&*file, 0..length)?;
     }
     file.sync()?;
     disk.rename(PREPARING, &format::spare_name(number))

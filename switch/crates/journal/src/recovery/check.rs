@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::replay::{self, Recovered, Start};
 use crate::disk::{Disk, identity};
-use crate::format::{self, Salt};
+use crate::format::Salt;
 use crate::{DeliveryId, Listing, QueueIndex, ReadPlan, Result};
 
 #[derive(Debug, Serialize)]
@@ -55,11 +55,11 @@ pub fn check(disk: &dyn Disk, limit: usize) -> Result<CheckReport> {
     let listing = Listing::read_unless_repairing(disk)?;
     let Recovered { index, last, torn, .. } = replay::recover(&listing, Start::OldestSegment)?;
     Ok(CheckReport {
-        format_version: format::VERSION,
+        format_version: last.unwrap_or_default().version(),
         segments: listing.segments.len(),
         bytes: listing.segments.values().sum(),
         torn_bytes: torn.map_or(0, |torn| torn.end - torn.start),
-        intercept: list_intercept(disk, &index, last.unwrap_or_default().salt, limit)?,
+        intercept: list_intercept(disk, &index, last.unwrap_or_default().journal_salt(), limit)?,
         intercepted: index.intercepted,
         copy: identity::is_copy(disk)?,
         queues: backlogs(&index),

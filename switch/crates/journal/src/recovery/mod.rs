@@ -15,7 +15,7 @@ use tracing::warn;
 use self::replay::{Recovered, Start};
 use crate::appender::Appender;
 use crate::disk::{BLOCK, Disk, identity};
-use crate::format::{self, BatchHeader, HARD_STATE, NEXT_CHECKPOINT, PREPARING, Salt};
+use crate::format::{self, BatchHeader, HARD_STATE, NEXT_CHECKPOINT, PREPARING, RETIRED, Salt};
 use crate::maintenance::Retention;
 use crate::replica::Replica;
 use crate::segments::{SegmentSet, Spare, newest_marker};
@@ -61,7 +61,7 @@ pub(crate) enum RecoveryMode<'a> {
 pub(crate) fn resume(
     disk: Arc<dyn Disk>,
     listing: &Listing<'_>,
-    Recovered { mut index, last, needs_commit_marker, ends, torn }: Recovered,
+    Recovered { mut index, last, needs_commit_marker, ends, torn, stale_end }: Recovered,
     mode: RecoveryMode<'_>,
     salt: Salt,
     now: Timestamp,
@@ -70,7 +70,7 @@ pub(crate) fn resume(
         RecoveryMode::Single(config) => (&config.journal, &config.links[..], None),
         RecoveryMode::Replica(config, replica) => (config, &[][..], Some(replica)),
     };
-    listing.remove([PREPARING, NEXT_CHECKPOINT])?;
+    listing.remove([PREPARING, NEXT_CHECKPOINT, RETIRED])?;
     let has_new_links = index.register_links(links.iter().map(|link| link.name.as_str()));
     let mut segments = SegmentSet::new(segment_bytes(listing, config.segment_size, &index)?);
     listing.spares.iter().for_each(|(&number, &length)| segments.add_spare(Spare { number, length }));
@@ -89,7 +89,11 @@ pub(crate) fn resume(
                 reader.zero(torn)?;
                 warn!(file = %file.display(), offset = end, bytes, saved, "cut off a torn tail: a commit that never finished");
             }
-            SegmentWriter::resume(disk.clone(), reader, segment, end, last)?
+            let mut writer = SegmentWriter::resume(disk.clone(), reader, segment, end, last)?;
+            // Among the old bytes may be parts of a torn commit that show no header. A repair must never find them.
+            writer.stale_end = stale_end;
+            writer.erase_stale(u64::MAX)?;
+            writer
         }
     };
     newest_marker::reset(listing, replica.is_none().then(|| segments.newest().number))?;

@@ -93,7 +93,7 @@ fn find_salt(listing: &Listing<'_>) -> Result<Salt> {
         None => anywhere.next().transpose()?.map(|(_, header)| header),
         header => header,
     };
-    Ok(header.map_or_else(|| Salt(fastrand::u32(..)), |header| header.salt))
+    Ok(header.map_or_else(|| Salt(fastrand::u32(..)), |header| header.journal_salt()))
 }
 
 struct Patcher<'a> {
@@ -125,58 +125,93 @@ impl Patcher<'_> {
     fn patch_segment(&mut self, segment: u32) -> Result<()> {
         let length = self.listing.segments.get(&segment).copied().unwrap_or(0);
         let (mut reader, mut offset) = (BatchReader::segment(self.listing.disk, segment, length)?, 0);
+        let own = self.header_for(&mut reader, segment)?;
         loop {
             // An intact batch that is out of sequence counts as damage too.
-            while let Some((parsed, _)) = reader.batch(offset, self.salt)?
+            while let Some((parsed, _)) = reader.batch(offset, own.salt)?
                 && parsed.header.follows(self.last)
             {
                 (self.last, offset) = (Some(parsed.header), offset + parsed.length());
             }
-            let next = self.next_intact_batch(&mut reader, offset)?;
-            let end = next.map_or_else(|| reader.written_end(offset), Ok)?;
+            let next = next_intact_batch(&mut reader, offset, own.salt)?;
+            let end = next.map_or_else(|| erase_stale(&mut reader, offset, &own), Ok)?;
             if end > offset || offset == 0 || self.is_cut_short(segment)? {
                 // A torn record can end in zeros, and a patch needs room for its header.
                 let end = next.unwrap_or(end + record::PREFIX_LEN as u64 + HEADER_LEN as u64);
-                self.patch(&mut reader, offset..end, segment)?;
+                self.patch(&mut reader, offset..end, segment, &own)?;
             }
             let Some(next) = next else { return Ok(()) };
             offset = next;
         }
     }
 
-    fn next_intact_batch(&self, reader: &mut BatchReader<'_>, damaged: u64) -> Result<Option<u64>> {
-        let mut from = damaged + HEADER_LEN as u64;
-        while let Some((at, _)) = reader.find(from, |header| header.salt == self.salt)? {
-            if reader.batch(at, self.salt)?.is_some() {
-                return Ok(Some(at));
-            }
-            from = at + 1;
-        }
-        Ok(None)
+    /// A header with the salt of `segment`. The first header that is left in its file shows that the file was reused, by
+    /// saying so or by being from before the segment.
+    fn header_for(&self, reader: &mut BatchReader<'_>, segment: u32) -> Result<BatchHeader> {
+        let is_older = |it: BatchHeader| self.last.is_some_and(|last| it.index < last.index);
+        let reused_as = match reader.find(0, |it| it.journal_salt() == self.salt)? {
+            Some((0, opening)) => opening.reused_as,
+            Some((_, first)) if first.reused_as != 0 || is_older(first) => segment,
+            _ => 0,
+        };
+        Ok(BatchHeader { salt: self.salt, ..BatchHeader::default() }.reused_as(reused_as))
     }
 
     /// Whether batches are missing between the last one read and the next segment.
     fn is_cut_short(&self, segment: u32) -> Result<bool> {
         let Some(mut next) = self.listing.open(&format::segment_name(segment + 1))? else { return Ok(false) };
-        Ok(next.batch(0, self.salt)?.is_some_and(|(parsed, _)| !parsed.header.follows(self.last)))
+        let salt = self.header_for(&mut next, segment + 1)?.salt;
+        Ok(next.batch(0, salt)?.is_some_and(|(parsed, _)| !parsed.header.follows(self.last)))
     }
 
-    fn patch(&mut self, reader: &mut BatchReader<'_>, range: Range<u64>, segment: u32) -> Result<()> {
+    fn patch(
+        &mut self,
+        reader: &mut BatchReader<'_>,
+        range: Range<u64>,
+        segment: u32,
+        own: &BatchHeader,
+    ) -> Result<()> {
         let (disk, offset, length) = (self.listing.disk, range.start, range.end - range.start);
         let (file, missing) = (disk.path(&reader.name), !self.listing.segments.contains_key(&segment));
         let copy = (!missing).then(|| reader.save_aside(range.clone(), "damaged")).transpose()?;
         let saved_as = copy.map(|name| disk.path(&name));
         let mut damage = Damage { file, missing, offset, length, saved_as, ..Damage::default() };
         let mut patch = vec![0; HEADER_LEN];
-        damage.salvage(reader.bytes(range)?, self.salt, &mut patch);
+        damage.salvage(reader.bytes(range)?, own.salt, &mut patch);
         patch.resize(patch.len().max(length as usize), 0);
         let last = self.last.unwrap_or(BatchHeader { oldest_needed: segment, ..BatchHeader::default() });
         let (kind, index) = (BatchKind::Patch, last.index + 1);
-        let header = BatchHeader { kind, salt: self.salt, index, time: self.now, ..last };
-        self.last.insert(header).write(&mut patch);
+        let header = BatchHeader { kind, salt: self.salt, reused_as: 0, index, time: self.now, ..last };
+        self.last.insert(header.reused_as(own.reused_as)).write(&mut patch);
         self.damage.push(damage);
         reader.overwrite(offset, &patch)
     }
+}
+
+fn next_intact_batch(reader: &mut BatchReader<'_>, damaged: u64, salt: Salt) -> Result<Option<u64>> {
+    let mut from = damaged + HEADER_LEN as u64;
+    while let Some((at, _)) = reader.find(from, |header| header.salt == salt)? {
+        if reader.batch(at, salt)?.is_some() {
+            return Ok(Some(at));
+        }
+        from = at + 1;
+    }
+    Ok(None)
+}
+
+/// Erases the old bytes of a reused file whose last intact batch ends at `from`. Returns where its own bytes end.
+fn erase_stale(reader: &mut BatchReader<'_>, from: u64, own: &BatchHeader) -> Result<u64> {
+    let mut end = reader.own_end(from, own)?;
+    if own.reused_as != 0 {
+        let mut records = Vec::new();
+        Damage::default().salvage(reader.bytes(from..end)?, own.salt, &mut records);
+        if records.is_empty() && !reader.was_written_at(from, own)? {
+            end = from;
+        }
+        let written_end = reader.written_end(end)?;
+        reader.zero(end..written_end)?;
+    }
+    Ok(end)
 }
 
 impl Damage {

@@ -30,6 +30,8 @@ pub struct Recovered {
     pub ends: BTreeMap<u32, u64>,
     /// The bytes after the last intact batch of the last segment: a commit that never finished.
     pub torn: Option<Range<u64>>,
+    /// If the last segment has a reused file, where the old bytes in it end.
+    pub stale_end: u64,
 }
 
 pub fn recover(listing: &Listing<'_>, start: Start) -> Result<Recovered> {
@@ -117,7 +119,13 @@ impl Recovered {
     fn examine_tail(&mut self, listing: &Listing<'_>) -> Result<()> {
         let Some((last, (&segment, &end))) = self.last.zip(self.ends.last_key_value()) else { return Ok(()) };
         let mut reader = listing.open_segment(segment)?;
-        self.torn = Some(end..reader.written_end(end)?).filter(|torn| !torn.is_empty());
+        if last.reused_as != 0 {
+            self.stale_end = reader.written_end(end)?;
+            if !reader.was_written_at(end, &last)? {
+                return Ok(());
+            }
+        }
+        self.torn = Some(end..reader.own_end(end, &last)?).filter(|torn| !torn.is_empty());
         let proves_sync = |later: &BatchHeader| later.salt == last.salt && later.synced > last.index;
         if self.torn.is_some() && reader.find(end, proves_sync)?.is_some() {
             return Err(reader.damaged(end));

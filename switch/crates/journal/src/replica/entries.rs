@@ -29,19 +29,22 @@ impl EntryReader {
         // The newest segment may have grown past its length, for a record that fits no segment.
         let all = log.segments.iter().map(|it| ((it.number, it.length.max(it.used)), it.pin.clone()));
         let ((segments, _pins), range) = (all.unzip(), log.index.log_metadata.since..log.end());
-        EntryReader { disk: log.disk.clone(), salt: log.last_header().salt, range, segments, _pins }
+        EntryReader { disk: log.disk.clone(), salt: log.salt(), range, segments, _pins }
     }
 
-    fn open(&self, segment: u32) -> Result<Option<BatchReader<'_>>> {
+    /// Opens a segment, and finds its salt.
+    fn open(&self, segment: u32) -> Result<Option<(BatchReader<'_>, Salt)>> {
         let Some(&length) = self.segments.get(&segment) else { return Ok(None) };
-        BatchReader::segment(&*self.disk, segment, length).map(Some)
+        let mut reader = BatchReader::segment(&*self.disk, segment, length)?;
+        let reused_as = reader.header_at(0)?.map_or(0, |opening| opening.reused_as);
+        Ok(Some((reader, self.salt.reused_as(reused_as))))
     }
 
     /// How many entries were written before `segment` was started, as its opening batch says.
     pub(super) fn entries_before(&self, segment: u32) -> Result<u64> {
         let reader = self.open(segment)?.filter(|_| segment > self.range.start.segment);
-        let Some(mut reader) = reader else { return Ok(0) };
-        let Some((_, opening)) = reader.batch(0, self.salt)? else { return Err(reader.damaged(0)) };
+        let Some((mut reader, salt)) = reader else { return Ok(0) };
+        let Some((_, opening)) = reader.batch(0, salt)? else { return Err(reader.damaged(0)) };
         let mut index = QueueIndex::default();
         for record in record::split(opening) {
             index.apply(record, segment, 0);
@@ -66,8 +69,8 @@ impl EntryReader {
         mut at: LogPosition,
         mut stop: impl FnMut(EntryHeader<'_>, &[u8]) -> bool,
     ) -> Result<Option<LogPosition>> {
-        while let Some(mut reader) = self.open(at.segment)? {
-            while let Some((parsed, body)) = reader.batch(at.offset, self.salt)? {
+        while let Some((mut reader, salt)) = self.open(at.segment)? {
+            while let Some((parsed, body)) = reader.batch(at.offset, salt)? {
                 if EntryHeader::split(body).is_some_and(|(entry, records)| stop(entry, records)) {
                     return Ok(Some(at));
                 }

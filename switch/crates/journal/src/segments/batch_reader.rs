@@ -78,6 +78,27 @@ impl<'a> BatchReader<'a> {
         Ok(end)
     }
 
+    /// Whether anything shows that a commit was begun at `from`, in a reused file whose batches are like `own`: a byte
+    /// in the rest of the block, which the commit before filled with zeros, or a later header.
+    pub fn was_written_at(&mut self, from: u64, own: &BatchHeader) -> Result<bool> {
+        let padding = self.bytes(from..from.next_multiple_of(BLOCK as u64))?;
+        Ok(padding.iter().any(|&byte| byte != 0) || self.find(from, |it| it.salt == own.salt)?.is_some())
+    }
+
+    /// Like [`BatchReader::written_end`], but ends at the first header from a reused file's earlier life that comes after
+    /// all headers like `own`.
+    pub fn own_end(&mut self, mut from: u64, own: &BatchHeader) -> Result<u64> {
+        if own.reused_as != 0 {
+            while let Some((at, _)) = self.find(from, |it| it.salt == own.salt)? {
+                from = at + HEADER_LEN as u64;
+            }
+            if let Some((at, _)) = self.find(from, |it| it.journal_salt() == own.journal_salt())? {
+                return Ok(at);
+            }
+        }
+        self.written_end(from)
+    }
+
     /// Copies `range` to a file of its own, and returns that file's name.
     pub fn save_aside(&mut self, range: Range<u64>, suffix: &str) -> Result<String> {
         let mut copy = AlignedBuffer::default();

@@ -19,6 +19,7 @@ pub mod read_plan;
 use std::collections::VecDeque;
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use matip_common::time::Timestamp;
 
@@ -69,6 +70,8 @@ pub struct SegmentSet {
     pub spare_bytes: u64,
     /// The length of a new segment.
     pub segment_bytes: u64,
+    /// Whether a retired segment's file of that length is kept for the next segment. It does not count as room.
+    pub has_kept_file: bool,
 }
 
 impl SegmentSet {
@@ -130,6 +133,11 @@ impl SegmentSet {
         self.spares.push(spare);
     }
 
+    /// The spare that [`SegmentSet::take_spare`] would take.
+    pub fn next_spare(&self) -> Option<Spare> {
+        self.spares.last().copied().filter(|_| self.spare_bytes > 0)
+    }
+
     pub fn take_spare(&mut self) -> Option<Spare> {
         self.spares.pop().inspect(|spare| self.spare_bytes -= spare.length)
     }
@@ -172,16 +180,19 @@ impl SegmentSet {
         self.room_beyond(if may_need_to_carry { 5 } else { 0 }).unwrap_or(0)
     }
 
+    /// The segment before the newest, and for how long it was open, if that is known.
+    pub fn last_closed(&self) -> Option<(&Segment, Duration)> {
+        let last = self.segments.iter().nth_back(1)?;
+        Some((last, self.newest().opened?.since(last.opened?)))
+    }
+
     /// Whether the next spare should do without zeros. They are skipped if the last closed segment filled fast, or was
     /// closed so soon that its zeros were wasted, or if senders wait for the room for a backlog, which may be vast.
     pub fn should_skip_zeros(&self, backlog_bytes: u64) -> bool {
         if self.has_room_for_messages(0) && !self.has_room_for_messages(backlog_bytes) {
             return true;
         }
-        let mut newest_first = self.segments.iter().rev();
-        let (Some(next), Some(last)) = (newest_first.next(), newest_first.next()) else { return false };
-        let took = next.opened.zip(last.opened).map(|(closed, opened)| closed.since(opened));
-        took.is_some_and(|took| {
+        self.last_closed().is_some_and(|(last, took)| {
             last.used as f64 > SKIP_ZEROS_BYTES_PER_SECOND * took.as_secs_f64()
                 || last.length.saturating_sub(last.used) / UPKEEP_BYTES_PER_SECOND > took.as_secs()
         })

@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use bytes::BytesMut;
 
 use super::{Pin, SegmentSet};
+use crate::checksum::SegmentSalts;
 use crate::disk::{BufferedFile, Disk};
 use crate::format::{self, CHECKPOINT, Salt};
 use crate::queue_index::RecordLocation;
@@ -43,12 +44,13 @@ impl ReadPlan {
         for in_segment in self.locations.chunk_by(|a, b| a.segment == b.segment) {
             let name = format::segment_name(in_segment[0].segment);
             let mut file = BufferedFile::new(disk.open(&name).during("open", disk, &name)?);
+            let mut salts = SegmentSalts::new(self.salt, in_segment[0].segment);
             for near in in_segment.chunk_by(is_near) {
                 let end = near.last().map_or(0, |last| u64::from(last.offset) + u64::from(last.length));
                 for location in near {
                     let (offset, length) = (u64::from(location.offset), location.length as usize);
                     let bytes = file.get(offset, length, end.min(offset + READ_BYTES));
-                    let Some(record) = self.salt.record(bytes.during("read", disk, &name)?) else {
+                    let Some(record) = salts.record(bytes.during("read", disk, &name)?) else {
                         // Without a checkpoint, the next start-up reads this segment too, and stops at the damage.
                         let _ = disk.remove(CHECKPOINT);
                         return Err(Error::Damaged { path: disk.path(&name), offset });
