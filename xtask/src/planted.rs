@@ -54,7 +54,7 @@ const BUGS: &[Bug] = &[
         planted: "wants_segment && (appender.is_written() || BUG && !appender.lacks_space())",
     },
     Bug {
-        name: "drop the recent deliveries from the index at a new segment",
+        name: "drop the deliveries that leave a ring for the pages",
         check: "Vanished",
         file: "journal/src/queue_index/slots.rs",
         sound: "pages.extend(self.ring_from(0));",

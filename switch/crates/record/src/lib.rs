@@ -57,6 +57,7 @@ pub enum Record<'a> {
 
 impl<'a> Record<'a> {
     /// Reads one whole record. `None` if it is of no known kind, or too short for its kind.
+    #[inline]
     pub fn parse(record: &'a [u8]) -> Option<Record<'a>> {
         let body = record.get(PREFIX_LEN..)?;
         match record[KIND] {

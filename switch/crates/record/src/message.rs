@@ -197,9 +197,6 @@ fn split_deliveries(mut bytes: &[u8]) -> impl Iterator<Item = Delivery<'_>> {
 
 #[inline]
 fn count_unsettled(deliveries: &[u8]) -> u16 {
-    if deliveries.len() == DELIVERY_HEADER_LEN + ADDRESSEE_LEN && deliveries[DELIVERY_FLAGS] & SETTLED == 0 {
-        return 1;
-    }
     let count = split_deliveries(deliveries).filter(|delivery| !delivery.is_settled()).count();
     count.try_into().unwrap_or(u16::MAX)
 }
@@ -338,6 +335,14 @@ impl<'a> MessageMut<'a> {
     #[inline]
     pub fn unsettled_deliveries(&self) -> u16 {
         count_unsettled(self.deliveries)
+    }
+
+    /// The delivery, if there is just one, for one addressee, and it is not settled.
+    #[inline]
+    pub fn only_delivery(&mut self) -> Option<DeliveryMut<'_>> {
+        let is_only = self.deliveries.len() == DELIVERY_HEADER_LEN + ADDRESSEE_LEN
+            && delivery_length(self.deliveries) == Some(self.deliveries.len());
+        is_only.then_some(DeliveryMut(self.deliveries)).filter(|delivery| !delivery.get().is_settled())
     }
 
     #[inline]

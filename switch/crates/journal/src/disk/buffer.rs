@@ -5,9 +5,6 @@ use std::ops::{Deref, DerefMut, Range};
 
 use super::{BLOCK, File};
 
-/// glibc copies a longer piece with `rep movsb`, which callgrind counts as an instruction for each byte.
-const COPY_BYTES: usize = 8192;
-
 /// Zeros are written in pieces this small, so that a commit never waits long behind one.
 const ZEROS_BYTES: u64 = 256 << 10;
 
@@ -37,13 +34,13 @@ impl AlignedBuffer {
 
     pub fn extend(&mut self, bytes: &[u8]) {
         self.reserve(self.len() + bytes.len());
-        bytes.chunks(COPY_BYTES).for_each(|piece| self.bytes.extend_from_slice(piece));
+        self.bytes.extend_from_slice(bytes);
     }
 
     /// Writes the whole buffer at `offset`, padded with zeros to a whole block.
     pub fn write(&mut self, file: &dyn File, offset: u64) -> io::Result<()> {
         let length = self.len();
-        self.resize(length.next_multiple_of(BLOCK));
+        self.extend(&[0; BLOCK][..length.next_multiple_of(BLOCK) - length]);
         let written = file.write_at(self, offset);
         self.resize(length);
         written

@@ -10,6 +10,7 @@ use matip_record::{
     self as record, Delivery, DeliveryMut, LinkId, MessageId, MessageMut, NO_LINK, Outcome, OutcomeKind,
     Outcomes, QueueId, Record,
 };
+use matip_wire::Priority;
 
 use super::{
     DeliveryId, IndexSlot, IndexedLink, IndexedQueue, QUEUES, QueueIndex, RecordLocation, element_of,
@@ -29,17 +30,20 @@ impl QueueIndex {
         for record in record::split_mut(records) {
             let location = RecordLocation { segment, offset: end, length: record.len() as u32 };
             end += location.length;
-            let Some(message) = MessageMut::parse(record).filter(|it| !it.is_carried_forward) else {
+            let Some(mut message) = MessageMut::parse(record).filter(|it| !it.is_carried_forward) else {
                 self.apply(record, segment, location.offset.into())?;
                 continue;
             };
-            let slot = self.add_message(message.id, message.unsettled_deliveries(), location)?;
-            let (priority, weight) = (message.priority, slot.weight());
-            for mut delivery in message.deliveries() {
-                let queue = QueueId { link: delivery.get().link(), priority };
-                match self.try_push(queue, None, delivery.get(), &slot, weight) {
-                    Some(position) => delivery.set_position(position),
-                    None => self.append_delivery(queue, delivery, &slot)?,
+            let MessageMut { id, priority, .. } = message;
+            // A lone delivery needs no counting, and has the whole weight.
+            if let Some(delivery) = message.only_delivery() {
+                let slot = self.add_message(id, 1, location)?;
+                self.append_delivery(priority, delivery, slot, location.length.into())?;
+            } else {
+                let slot = self.add_message(id, message.unsettled_deliveries(), location)?;
+                let weight = slot.weight();
+                for delivery in message.deliveries() {
+                    self.append_delivery(priority, delivery, slot, weight)?;
                 }
             }
         }
@@ -96,7 +100,9 @@ impl QueueIndex {
     }
 
     fn queue_mut(&mut self, id: QueueId) -> Option<&mut IndexedQueue> {
-        self.link_mut(id.link)?;
+        if queue_element(id) >= self.queues.len() {
+            self.link_mut(id.link)?;
+        }
         self.known_queue(id)
     }
 
@@ -136,8 +142,24 @@ impl QueueIndex {
         })
     }
 
-    #[cold]
+    #[inline(always)]
     fn append_delivery(
+        &mut self,
+        priority: Priority,
+        mut delivery: DeliveryMut<'_>,
+        slot: IndexSlot,
+        weight: u64,
+    ) -> Option<()> {
+        let queue = QueueId { link: delivery.get().link(), priority };
+        let Some(position) = self.try_push(queue, None, delivery.get(), &slot, weight) else {
+            return self.append_any_delivery(queue, delivery, &{ slot });
+        };
+        delivery.set_position(position);
+        Some(())
+    }
+
+    #[cold]
+    fn append_any_delivery(
         &mut self,
         queue: QueueId,
         mut delivery: DeliveryMut<'_>,

@@ -8,7 +8,7 @@ use std::ops::{Range, RangeInclusive};
 
 use matip_record::Reason;
 
-use super::pages::SlotPages;
+use super::pages::{PAGE_SLOTS, SlotPages};
 
 /// The lengths that a ring can have, in powers of two.
 const RING_SLOTS: RangeInclusive<usize> = 8..=4096;
@@ -114,7 +114,7 @@ impl QueueSlots {
         let old = match self.ring_place(position) {
             Some(Some(old)) => Some(std::mem::replace(old, slot)),
             Some(None) => {
-                self.compact();
+                self.move_to_pages();
                 self.pages.insert(position, slot)
             }
             None => self.pages.insert(position, slot),
@@ -131,7 +131,7 @@ impl QueueSlots {
     /// Moves the tail on to `position`, unless it is past that.
     pub(super) fn skip_to(&mut self, position: u64) {
         if position > self.tail {
-            self.compact();
+            self.move_to_pages();
             self.tail = position;
         }
     }
@@ -144,14 +144,21 @@ impl QueueSlots {
         let length = (2 * self.ring.len()).clamp(*RING_SLOTS.start(), *RING_SLOTS.end());
         let mut ring = vec![None; length];
         if length == self.ring.len() {
-            self.compact();
+            self.move_to_pages();
         }
         self.ring_from(0).for_each(|(position, slot)| ring[position as usize % length] = Some(slot));
         self.ring = ring.into();
     }
 
-    /// Moves the ring's slots to the pages, and frees the ring.
+    /// Frees the ring, unless it is in use and no larger than the page that would take its place.
     pub(super) fn compact(&mut self) {
+        if self.waiting == 0 || self.ring.len() > PAGE_SLOTS.next_power_of_two() as usize {
+            self.move_to_pages();
+        }
+    }
+
+    /// Moves the ring's slots to the pages, and frees the ring.
+    fn move_to_pages(&mut self) {
         if !self.ring.is_empty() {
             let mut pages = std::mem::take(&mut self.pages);
             pages.extend(self.ring_from(0));
@@ -207,7 +214,6 @@ mod tests {
     use std::collections::BTreeMap;
 
     use super::*;
-    use crate::queue_index::pages::PAGE_SLOTS;
 
     fn slot(offset: u32, reason: Option<Reason>) -> IndexSlot {
         let location = RecordLocation { segment: 1, offset, length: 1 };
@@ -223,7 +229,8 @@ mod tests {
             assert!(slots.pages.count() == 0 && slots.ring.len() <= 16);
         }
         slots.compact();
-        assert!((9_990..10_000).all(|position| slots.remove(position).is_some()));
+        assert!((9_990..10_000).all(|position| slots.try_remove(position, 1).is_some()));
+        slots.compact();
         assert_eq!((slots.pages.count(), slots.ring.len()), (0, 0));
     }
 
@@ -249,7 +256,7 @@ mod tests {
             let (tail, span) = (slots.tail, [10, 5 * PAGE_SLOTS][random.usize(..2)]);
             let near = random.u64(tail.saturating_sub(span)..tail + 2);
             match random.u16(..1000) {
-                0 => slots.compact(),
+                0 => slots.move_to_pages(),
                 1..300 => {
                     let is_pushed = new.is_waiting() && slots.try_push(&new);
                     assert_eq!(if is_pushed { None } else { slots.insert(tail, new) }, map.insert(tail, new));
