@@ -164,13 +164,19 @@ impl SegmentWriter {
         header
     }
 
-    /// Adds records to the batch, and fills in their positions and checksums in place.
+    /// Adds a copy of `records` to the batch, and fills in its positions and checksums.
     pub fn stage(&mut self, records: &mut [u8], queue_index: &mut QueueIndex) {
-        self.blocks.resize(self.commit_at + self.staged() as usize);
-        let offset = self.start + self.blocks.len() as u64;
-        queue_index.append(records, self.segment, offset).expect("the switch reads its own records");
-        self.body_checksum = self.sealed.salt.sign_all(records, self.body_checksum);
+        let at = self.commit_at + self.staged() as usize;
+        self.blocks.resize(at);
         self.blocks.extend(records);
+        let (copy, offset) = (&mut self.blocks[at..], self.start + at as u64);
+        queue_index.append(copy, self.segment, offset).expect("the switch reads its own records");
+        self.body_checksum = self.sealed.salt.sign_all(copy, self.body_checksum);
+        // The workers read their records again, and a write would take those out of their caches. But with assertions
+        // on, they check the positions against their own.
+        if cfg!(debug_assertions) {
+            records.copy_from_slice(copy);
+        }
     }
 
     /// Ends the commit being built, and begins the next.

@@ -32,7 +32,7 @@ const fn shift(mut value: u32, mut exponent: i32) -> u32 {
     value
 }
 
-/// The factor that moves a CRC on by so many bytes. It lacks the x³³ that [`multiply`] adds.
+/// The factor that moves a CRC on by so many bytes. It lacks the x³³ that [`product`] adds.
 const fn factor(bytes: i32) -> u32 {
     shift(1 << 31, 8 * bytes - 33)
 }
@@ -66,55 +66,69 @@ fn reduce(value: __m128i) -> u32 {
     _mm_extract_epi32(_mm_xor_si128(value, multiple), 2) as u32
 }
 
-/// Returns `a` · `b` · x³³.
+/// Returns `a` · `b` · x³³, not reduced.
 #[inline]
 #[target_feature(enable = "pclmulqdq,avx")]
-fn multiply(a: u32, b: u32) -> u32 {
-    reduce(_mm_clmulepi64_si128(_mm_cvtsi32_si128(a as i32), _mm_cvtsi32_si128(b as i32), 0x00))
+fn product(a: u32, b: u32) -> __m128i {
+    _mm_clmulepi64_si128(_mm_cvtsi32_si128(a as i32), _mm_cvtsi32_si128(b as i32), 0x00)
 }
 
-/// The CRC of `bytes` from a state of zero, which leading zeros do not change. `first` is their first block.
+/// Moves `sum` on by `BYTES`, and adds `next`.
 #[inline]
 #[target_feature(enable = "pclmulqdq,avx")]
-fn remainder(first: &[u8; 16], bytes: &[u8]) -> u32 {
-    let factors = _mm_set_epi64x(const { factor(16) as i64 }, const { factor(24) as i64 });
-    let fold = |sum, block: &[u8; 16]| {
-        let [low, high] =
-            [_mm_clmulepi64_si128(sum, factors, 0x00), _mm_clmulepi64_si128(sum, factors, 0x11)];
-        _mm_xor_si128(_mm_xor_si128(low, load(block)), high)
-    };
+fn fold<const BYTES: i32>(sum: __m128i, next: __m128i) -> __m128i {
+    let factors = _mm_set_epi64x(const { factor(BYTES) as i64 }, const { factor(BYTES + 8) as i64 });
+    let (low, high) = (_mm_clmulepi64_si128(sum, factors, 0x00), _mm_clmulepi64_si128(sum, factors, 0x11));
+    _mm_xor_si128(_mm_xor_si128(low, next), high)
+}
+
+/// The CRC of `bytes` from a state of zero, which leading zeros do not change, not reduced. `first` is their first block.
+#[inline]
+#[target_feature(enable = "pclmulqdq,avx")]
+fn remainder(first: &[u8; 16], bytes: &[u8]) -> __m128i {
     let (head, mut blocks) = bytes[1..].as_rchunks();
-    let mut sum =
-        _mm_shuffle_epi8(load(first), load(ALIGN[1 + head.len()..].first_chunk().expect("it has 32 bytes")));
-    // Straight runs of blocks save a loop's instructions, and add up to any short record.
-    for run in [16, 8, 4, 2, 1] {
+    let align = load(ALIGN[1 + head.len()..].first_chunk().expect("it has 32 bytes"));
+    let mut sum = _mm_shuffle_epi8(load(first), align);
+    let fold_blocks = |sum, blocks: &[[u8; 16]]| blocks.iter().fold(sum, |sum, it| fold::<16>(sum, load(it)));
+    // Runs of fixed lengths need no loop, and add up to any short record. Each four blocks are summed by themselves,
+    // so that the CPU works on several at once.
+    for run in [16, 8, 4] {
         if let Some(run) = blocks.split_off(..run) {
-            sum = run.iter().fold(sum, fold);
+            for [first, others @ ..] in run.as_chunks::<4>().0 {
+                sum = fold::<64>(sum, fold_blocks(load(first), others));
+            }
         }
     }
-    reduce(_mm_xor_si128(_mm_clmulepi64_si128(sum, factors, 0x10), _mm_srli_si128(sum, 8)))
+    for run in [2, 1] {
+        if let Some(run) = blocks.split_off(..run) {
+            sum = fold_blocks(sum, run);
+        }
+    }
+    let factors = _mm_set_epi64x(const { factor(16) as i64 }, const { factor(24) as i64 });
+    _mm_xor_si128(_mm_clmulepi64_si128(sum, factors, 0x10), _mm_srli_si128(sum, 8))
 }
 
-/// See [`Salt::sign_all`].
+/// See [`Salt::sign_all`]. It rests on this: two CRCs that start d apart and run over the same n bytes end d · x⁸ⁿ apart.
 #[target_feature(enable = "pclmulqdq,avx")]
 pub fn sign_all(salt: Salt, mut records: &mut [u8], mut crc: u32) -> u32 {
-    // These four bytes take a state of zero to the salt. They stand in for a signature until that is known.
-    let seed = multiply(!salt.0, const { factor(-4) });
+    // In the place of a signature, these four bytes would take a state of zero to the salt.
+    let seed = reduce(product(!salt.0, const { factor(-4) }));
     while let Some(length) = record::length(records) {
         let record;
         (record, records) = records.split_at_mut(length);
-        record[..4].copy_from_slice(&seed.to_le_bytes());
-        let signature = match record.first_chunk() {
-            Some(first) if length <= SHORT => !remainder(first, record),
+        let signature = match record.first_chunk::<16>() {
+            Some(first @ &[a, b, c, d, ..]) if length <= SHORT => {
+                let seeded = product(seed ^ u32::from_le_bytes([a, b, c, d]), FACTORS[length]);
+                !reduce(_mm_xor_si128(remainder(first, record), seeded))
+            }
             _ => salt.checksum(&record[4..]),
         };
         record[..4].copy_from_slice(&signature.to_le_bytes());
-        // Two CRCs that start d apart and run over the same n bytes end d · x⁸ⁿ apart.
         let (mut apart, mut bytes) = (!crc ^ signature ^ seed, length);
         while bytes > STEP {
-            (apart, bytes) = (multiply(apart, FACTORS[STEP]), bytes - STEP);
+            (apart, bytes) = (reduce(product(apart, FACTORS[STEP])), bytes - STEP);
         }
-        crc = signature ^ multiply(apart, FACTORS[bytes]);
+        crc = signature ^ reduce(product(apart, FACTORS[bytes]));
     }
     crc32(crc, records)
 }
