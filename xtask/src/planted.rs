@@ -36,8 +36,8 @@ const BUGS: &[Bug] = &[
         name: "commit without a sync",
         check: "Durable",
         file: "journal/src/writer.rs",
-        sound: "self.file.sync()",
-        planted: "(if BUG && self.path.extension().is_some_and(|it| it == \"segment\") { Ok(()) } else { self.file.sync() })",
+        sound: "self.file.sync().map_err",
+        planted: "(if BUG && self.path.extension().is_some_and(|it| it == \"segment\") { Ok(()) } else { self.file.sync() }).map_err",
     },
     Bug {
         name: "answer what was staged ahead with the commit before it",

@@ -31,8 +31,10 @@ impl Shared {
 
     fn stage_when_unparked(&self) {
         while !self.has_ended.load(Relaxed) {
-            while self.is_writing.load(Relaxed) && self.lock().stage_ahead() {}
-            thread::park();
+            let has_staged = self.is_writing.load(Relaxed) && self.lock().stage_ahead();
+            if !has_staged {
+                thread::park();
+            }
         }
     }
 }
