@@ -4,6 +4,7 @@ pub mod limits;
 pub mod mailbox;
 pub mod prefetch;
 pub mod sheet;
+pub mod simd;
 pub mod text;
 pub mod time;
 pub mod units;

@@ -1,5 +1,7 @@
 //! The Internet checksum (RFC 1071). Words are summed as little-endian numbers, which section 2(B) allows.
 
+use matip_common::simd;
+
 /// A sum that is not yet folded to 16 bits.
 #[derive(Clone, Copy, Default)]
 pub struct Sum(u64);
@@ -69,11 +71,16 @@ impl Sum {
 /// Summing the words and their upper halves apart needs no carries, so the compiler uses vector instructions.
 #[inline(never)]
 fn sum_of_blocks(blocks: &[[u8; BLOCK_BYTES]]) -> u64 {
-    let (mut whole, mut upper) = (0_u64, 0);
-    for word in blocks.as_flattened().as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)) {
-        (whole, upper) = (whole.wrapping_add(word), upper + (word >> 32));
-    }
-    whole.wrapping_sub(upper << 32) + upper
+    simd::widest(
+        #[inline(always)]
+        || {
+            let (mut whole, mut upper) = (0_u64, 0);
+            for word in blocks.as_flattened().as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)) {
+                (whole, upper) = (whole.wrapping_add(word), upper + (word >> 32));
+            }
+            whole.wrapping_sub(upper << 32) + upper
+        },
+    )
 }
 
 #[cfg(test)]
