@@ -21,12 +21,18 @@ use super::segment::Segment;
 use super::udp_queue::UdpQueue;
 use crate::{Backend, ReadStatus, Reader, Signal, StreamId, TcpStats};
 
+/// While frames wait, a turn takes a batch of them for each so many connections. A turn that hears from only a few
+/// connections has a message or two for each of many others, and so sends frames that are half empty.
+const CONNECTIONS_PER_BATCH: usize = 16;
+/// This bounds how long a turn's output waits.
+const MAX_BATCHES: usize = 16;
+
 #[derive(Clone, Debug, Default)]
 pub struct StackSettings {
     pub tcp: EndpointSettings,
     /// For each queue, the bond member that it is on. This may be empty if there is only one device.
     pub devices: Vec<usize>,
-    /// The most frames that are taken from one queue in one turn.
+    /// The most frames that are taken from one queue at a time.
     pub batch: usize,
     /// Whether to accept the unfinished checksums of a sender on this machine, which is safe on a virtual device.
     pub trust_unfinished_checksums: bool,
@@ -251,14 +257,21 @@ impl<Q: FrameQueue> Backend for Stack<Q> {
         let Stack { queues, active, demux, .. } = self;
         demux.tcp.handle_time(now);
         let (batch, mut frames, mut bytes) = (demux.settings.batch, 0, 0);
+        let batches = (demux.tcp.connections() / CONNECTIONS_PER_BATCH).clamp(1, MAX_BATCHES);
         for &queue in &*active {
-            if demux.tcp.connections() > prefetch::CONNECTION_THRESHOLD {
-                demux.prefetch(&mut queues[queue], reader);
+            for _ in 0..batches {
+                if demux.tcp.connections() > prefetch::CONNECTION_THRESHOLD {
+                    demux.prefetch(&mut queues[queue], reader);
+                }
+                let count = queues[queue].receive(batch, |frame, out| {
+                    bytes += frame.len();
+                    demux.handle_frame(frame, queue, out, 0, reader);
+                });
+                frames += count;
+                if count < batch {
+                    break;
+                }
             }
-            frames += queues[queue].receive(batch, |frame, out| {
-                bytes += frame.len();
-                demux.handle_frame(frame, queue, out, 0, reader);
-            });
         }
         demux.counters.frames_received += frames as u64;
         demux.counters.bytes_received += bytes as u64;
@@ -360,5 +373,51 @@ impl<Q: FrameQueue> Backend for Stack<Q> {
 
     fn is_empty(&self) -> bool {
         self.demux.tcp.connections() == 0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use matip_common::mailbox::Waker;
+    use matip_tcp::Transmit;
+
+    use super::*;
+
+    /// A queue in which this many empty frames wait.
+    struct Backlog(usize);
+
+    impl Transmit for Backlog {
+        fn has_room(&mut self) -> bool {
+            false
+        }
+
+        fn transmit(&mut self, _: usize, _: impl FnOnce(&mut [u8])) -> bool {
+            false
+        }
+    }
+
+    impl FrameQueue for Backlog {
+        fn receive(&mut self, budget: usize, mut each: impl FnMut(&[u8], &mut Self)) -> usize {
+            let count = budget.min(self.0);
+            self.0 -= count;
+            (0..count).for_each(|_| each(&[], self));
+            count
+        }
+    }
+
+    #[test]
+    fn a_turn_takes_more_of_a_backlog_the_more_connections_there_are() {
+        for (connections, waiting, expected) in
+            [(0, 999, 10), (31, 999, 10), (64, 999, 40), (64, 25, 25), (500, 999, 160)]
+        {
+            let handoff = FlowHandoff::new(&[Waker::new().unwrap()], |_| None).unwrap();
+            let settings = StackSettings { batch: 10, ..StackSettings::default() };
+            let mut stack = Stack::new(vec![Backlog(waiting)], settings, handoff, 0).unwrap();
+            for _ in 0..connections {
+                stack.dial(Some([192, 0, 2, 1].into()), ([192, 0, 2, 2], 351).into()).unwrap();
+            }
+            assert!(stack.poll(Time(0), &mut Vec::new()));
+            assert_eq!(waiting - stack.queues[0].0, expected, "{connections} connections");
+        }
     }
 }
