@@ -10,15 +10,52 @@ use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use matip_lab::bed::{Bed, BedOptions, Bottleneck, Faults};
-use matip_net::netlink;
+use matip_lab::bed::{Bed, BedOptions, Bottleneck, Faults, NapiMode};
 use matip_net::xdp::device::Device;
+use matip_net::{netdev, netlink};
 use wait::eventually;
 
 const OWN_NAMESPACE: &str = "/proc/thread-self/ns/net";
 
 fn with_faults(faults: Faults) -> BedOptions {
     BedOptions { faults: Some(faults), ..BedOptions::default() }
+}
+
+/// Whether the kernel can give a NAPI instance a thread by netlink, and this process can see the kernel's threads.
+fn has_threaded_napi() -> bool {
+    let release = std::fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let version: Vec<u32> = release.split(['.', '-']).map_while(|part| part.parse().ok()).collect();
+    version >= vec![6, 17] && std::fs::read_to_string("/proc/2/comm").is_ok_and(|name| name == "kthreadd\n")
+}
+
+#[test]
+fn a_napi_mode_puts_threads_on_their_cpus_and_tcp_goes_on() {
+    let Some(bed) = privileged::bed(BedOptions::default()).filter(|_| has_threaded_napi()) else { return };
+    let allowed = matip_lab::bench::allowed_cores().unwrap();
+    let cores = [allowed[0], allowed[allowed.len() - 1]];
+    let address = (bed.switch.ipv4[0], 351);
+    let listener = bed.switch.run(|| TcpListener::bind(address)).unwrap();
+    let mut client = bed.peers.run(|| TcpStream::connect(address)).unwrap();
+    let (mut server, _) = listener.accept().unwrap();
+    let cores_of_threads = |side: &matip_lab::bed::Side| {
+        let index = side.device().unwrap().index;
+        let threads =
+            side.run(|| netdev::napi_instances(index)).unwrap().into_iter().filter_map(|it| it.thread);
+        let statuses =
+            threads.map(|thread| std::fs::read_to_string(format!("/proc/{thread}/status")).unwrap());
+        let list =
+            |status: String| status.split_once("Cpus_allowed_list:")?.1.lines().next()?.trim().parse().ok();
+        statuses.map(list).collect::<Option<Vec<usize>>>().unwrap()
+    };
+    for mode in [NapiMode::ReceiverGro, NapiMode::Sender, NapiMode::ReceiverGro, NapiMode::Softirq] {
+        bed.set_napi_mode(mode, [&cores[..1], &cores[1..]]).unwrap();
+        // Without a program, only GRO gives an end NAPI.
+        let expected = cores.map(|core| if mode == NapiMode::ReceiverGro { vec![core] } else { Vec::new() });
+        assert_eq!([&bed.switch, &bed.peers].map(cores_of_threads), expected, "{mode:?}");
+        let mut received = [0; 10_000];
+        client.write_all(&[7; 10_000]).and_then(|()| server.read_exact(&mut received)).unwrap();
+        assert_eq!(received, [7; 10_000]);
+    }
 }
 
 #[test]

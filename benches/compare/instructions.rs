@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use matip_common::units::thousands;
+use matip_lab::bed::NapiMode;
 use matip_lab::bench::RunConfig;
 use matip_lab::bench::callgrind::{self, InstructionCount};
 use matip_lab::bench::site::SocketKind;
@@ -60,7 +61,9 @@ impl CountedCase {
     /// The `chatty` worker's profile is copied to `keep`, and each other profile to `keep.ROW.THREAD`.
     pub fn measure(self, base: &RunConfig, keep: Option<&Path>) -> Result<CountedRow> {
         let (tls, stored) = (self == Self::Tls, self.subject() == SubjectName::XdpSync);
-        let config = RunConfig { warm_up: WARM_UP, duration: DURATION, tls, ..self.traffic().config(base) };
+        let napi = Some(NapiMode::default());
+        let config =
+            RunConfig { warm_up: WARM_UP, duration: DURATION, tls, napi, ..self.traffic().config(base) };
         let path = |thread: &str| -> Option<PathBuf> {
             let row = &self.name()[NAME.len() + 1..];
             let is_first = self == Self::Chatty && thread == callgrind::WORKER;

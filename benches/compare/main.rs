@@ -119,7 +119,7 @@ impl Args {
     }
 
     fn config(&self) -> Result<RunConfig> {
-        let config = RunConfig::new(Preset::Chatty.into())?;
+        let config = RunConfig { napi: None, ..RunConfig::new(Preset::Chatty.into())? };
         let (warm_up, duration) = (Duration::from_millis(200), Duration::from_millis(500));
         Ok(if self.quick {
             RunConfig { warm_up, duration, repeats: 3, ..config }

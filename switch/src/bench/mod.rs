@@ -14,7 +14,7 @@ use clap::error::ErrorKind;
 use ipnet::IpNet;
 use matip_common::limits::WORKERS;
 use matip_config::{Period, Transport};
-use matip_lab::bed::Bed;
+use matip_lab::bed::{Bed, NapiMode};
 use matip_lab::bench::figures::TrialHost;
 use matip_lab::bench::reflect::Reflector;
 use matip_lab::bench::reflect::mirror::Mirror;
@@ -144,6 +144,9 @@ struct LocalArgs {
     /// Leave the test bed's checksum and segmentation offloads on
     #[arg(long)]
     offloads: bool,
+    /// How the test bed takes frames in [default: in a closed loop over TCP, the fastest for each subject; else softirq]
+    #[arg(long, value_name = "MODE", conflicts_with_all = ["loopback", "profile", "calibrate"])]
+    napi: Option<NapiMode>,
     /// Use kernel sockets on loopback, which needs no privileges
     #[arg(long, conflicts_with = "offloads")]
     loopback: bool,
@@ -270,7 +273,7 @@ impl Args {
         }
         match Bed::unavailable()? {
             None => Ok(Location::Bed { offloads: local.offloads }),
-            Some(reason) if local.offloads || self.wants_xdp() => Err(reason.into()),
+            Some(reason) if local.offloads || local.napi.is_some() || self.wants_xdp() => Err(reason.into()),
             Some(reason) => {
                 warn!("measuring only the kernel backend, on loopback: {reason:#}");
                 Ok(Location::Loopback)
@@ -305,6 +308,7 @@ impl Args {
         };
         let config = RunConfig {
             location,
+            napi: if self.playing.profile.is_some() || self.calibrate { defaults.napi } else { local.napi },
             transport: self.traffic.transport,
             tls: self.traffic.tls,
             generator: method.generator.unwrap_or(default_generator),

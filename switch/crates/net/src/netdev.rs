@@ -1,11 +1,16 @@
-//! Asks a driver about its XDP features and interrupts, through the kernel's `netdev` netlink family (linux/netdev.h).
+//! Asks a driver about its XDP features and NAPI instances, through the kernel's `netdev` netlink family (linux/netdev.h).
 //! The few requests are built here, since describing the family to a generic netlink library would take more code.
 
 use std::io;
 
-use netlink_packet_core::{NLM_F_REQUEST, NlasIterator};
+use netlink_packet_core::{
+    NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkDeserializable, NetlinkHeader, NlasIterator,
+};
 use netlink_sys::protocols::NETLINK_GENERIC;
-use netlink_sys::{Socket, SocketAddr};
+
+use crate::netlink;
+
+const GENERIC_HEADER_BYTES: usize = 4;
 
 const DEV_GET: u8 = 1;
 const DEV_IFINDEX: u16 = 1;
@@ -25,11 +30,12 @@ const QUEUE_NAPI_ID: u16 = 4;
 const QUEUE_TYPE_RX: u32 = 0;
 
 const NAPI_GET: u8 = 11;
+const NAPI_SET: u8 = 14;
+const NAPI_IFINDEX: u16 = 1;
 const NAPI_ID: u16 = 2;
 const NAPI_IRQ: u16 = 3;
-
-/// The length of the netlink and generic netlink headers together.
-const HEADERS: usize = 20;
+const NAPI_PID: u16 = 4;
+const NAPI_THREADED: u16 = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Features {
@@ -67,15 +73,43 @@ pub fn interrupt(device_index: u32, queue: u32) -> io::Result<u32> {
     attribute(&ask(family, NAPI_GET, &[(NAPI_ID, &poller)])?, NAPI_IRQ).map(u32::from_ne_bytes)
 }
 
+/// One of a driver's pollers.
+#[derive(Clone, Copy, Debug)]
+pub struct Napi {
+    pub id: u32,
+    /// The kernel thread that runs it, if it does not run as a soft interrupt.
+    pub thread: Option<i32>,
+}
+
+/// Fails before Linux 6.8.
+pub fn napi_instances(device_index: u32) -> io::Result<Vec<Napi>> {
+    let replies = request(family()?, NAPI_GET, NLM_F_DUMP, &[(NAPI_IFINDEX, &device_index.to_ne_bytes())])?;
+    let napi = |reply: &Reply| {
+        let thread = attribute(reply, NAPI_PID).ok().map(i32::from_ne_bytes);
+        Ok(Napi { id: u32::from_ne_bytes(attribute(reply, NAPI_ID)?), thread })
+    };
+    replies.iter().map(napi).collect()
+}
+
+/// Gives a NAPI instance a kernel thread, or takes it away. Fails before Linux 6.17.
+pub fn set_threaded(napi_id: u32, is_threaded: bool) -> io::Result<()> {
+    let [id, mode] = [napi_id, is_threaded.into()].map(u32::to_ne_bytes);
+    request(family()?, NAPI_SET, 0, &[(NAPI_ID, &id), (NAPI_THREADED, &mode)]).map(drop)
+}
+
 fn family() -> io::Result<u16> {
     let name = (libc::CTRL_ATTR_FAMILY_NAME as u16, &b"netdev\0"[..]);
     let reply = ask(libc::GENL_ID_CTRL as u16, libc::CTRL_CMD_GETFAMILY as u8, &[name])?;
     attribute(&reply, libc::CTRL_ATTR_FAMILY_ID as u16).map(u16::from_ne_bytes)
 }
 
-/// Sends one command, and returns the attributes of its one reply.
-fn ask(family: u16, command: u8, attributes: &[(u16, &[u8])]) -> io::Result<Vec<u8>> {
-    let kind_and_flags = [family, NLM_F_REQUEST].map(u16::to_ne_bytes);
+/// Sends one command, and returns its one reply.
+fn ask(family: u16, command: u8, attributes: &[(u16, &[u8])]) -> io::Result<Reply> {
+    request(family, command, 0, attributes)?.pop().ok_or(io::ErrorKind::InvalidData.into())
+}
+
+fn request(family: u16, command: u8, flags: u16, attributes: &[(u16, &[u8])]) -> io::Result<Vec<Reply>> {
+    let kind_and_flags = [family, NLM_F_REQUEST | NLM_F_ACK | flags].map(u16::to_ne_bytes);
     let mut request = [&[0; 4], kind_and_flags.as_flattened(), &[0; 8], &[command, 1, 0, 0]].concat();
     for (kind, value) in attributes {
         request.extend([&(4 + value.len() as u16).to_ne_bytes()[..], &kind.to_ne_bytes(), value].concat());
@@ -83,18 +117,21 @@ fn ask(family: u16, command: u8, attributes: &[(u16, &[u8])]) -> io::Result<Vec<
     }
     let length = request.len() as u32;
     request[..4].copy_from_slice(&length.to_ne_bytes());
-    let socket = Socket::new(NETLINK_GENERIC)?;
-    socket.send_to(&request, &SocketAddr::new(0, 0), 0)?;
-    let (reply, _) = socket.recv_from_full()?;
-    let (headers, attributes) = reply.split_first_chunk::<HEADERS>().ok_or(io::ErrorKind::InvalidData)?;
-    if headers[4..6] != family.to_ne_bytes() {
-        let [.., a, b, c, d] = *headers;
-        return Err(io::Error::from_raw_os_error(-i32::from_ne_bytes([a, b, c, d])));
-    }
-    Ok(attributes.to_vec())
+    netlink::exchange_bytes(NETLINK_GENERIC, &request, flags)
 }
 
-fn attribute<const SIZE: usize>(attributes: &[u8], kind: u16) -> io::Result<[u8; SIZE]> {
-    let found = NlasIterator::new(attributes).map_while(Result::ok).find(|it| it.kind() == kind);
+/// The attributes of a reply.
+struct Reply(Vec<u8>);
+
+impl NetlinkDeserializable for Reply {
+    type Error = io::Error;
+
+    fn deserialize(_: &NetlinkHeader, payload: &[u8]) -> io::Result<Reply> {
+        Ok(Reply(payload.get(GENERIC_HEADER_BYTES..).ok_or(io::ErrorKind::InvalidData)?.to_vec()))
+    }
+}
+
+fn attribute<const SIZE: usize>(reply: &Reply, kind: u16) -> io::Result<[u8; SIZE]> {
+    let found = NlasIterator::new(&reply.0[..]).map_while(Result::ok).find(|it| it.kind() == kind);
     found.and_then(|it| it.value().first_chunk().copied()).ok_or(io::ErrorKind::NotFound.into())
 }

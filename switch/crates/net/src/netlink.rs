@@ -9,8 +9,8 @@ use std::time::Duration;
 use ipnet::IpNet;
 use matip_common::limits::FLOATING_LIFETIME;
 use netlink_packet_core::{
-    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_EXCL, NLM_F_REPLACE, NLM_F_REQUEST,
-    NetlinkDeserializable, NetlinkMessage, NetlinkPayload,
+    DefaultNla, NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_EXCL, NLM_F_REPLACE,
+    NLM_F_REQUEST, NetlinkDeserializable, NetlinkMessage, NetlinkPayload,
 };
 use netlink_packet_route::address::{
     AddressAttribute, AddressFlags, AddressHeaderFlags, AddressMessage, CacheInfo,
@@ -24,6 +24,7 @@ use netlink_packet_route::neighbour::{
 use netlink_packet_route::route::{
     RouteAddress, RouteAttribute, RouteMessage, RouteMetric, RouteType, RouteVia,
 };
+use netlink_packet_route::tc::{TcAttribute, TcHandle, TcMessage};
 use netlink_packet_route::{AddressFamily, RouteNetlinkMessage as Message};
 use netlink_sys::protocols::NETLINK_ROUTE;
 use netlink_sys::{Socket, SocketAddr};
@@ -220,6 +221,22 @@ pub fn set_up(device: u32, up: bool) -> io::Result<()> {
     })
 }
 
+/// Gives the device a FIFO queueing discipline that holds `packets`, or with `None` its default one again.
+pub fn set_fifo(device: u32, packets: Option<u32>) -> io::Result<()> {
+    const TCA_OPTIONS: u16 = 2;
+    let mut qdisc = TcMessage::with_index(device as i32);
+    qdisc.header.parent = TcHandle::ROOT;
+    let Some(packets) = packets else {
+        return match request(Message::DelQueueDiscipline(qdisc), 0) {
+            Err(error) if error.kind() != ErrorKind::NotFound => Err(error),
+            _ => Ok(()),
+        };
+    };
+    let limit = DefaultNla::new(TCA_OPTIONS, packets.to_ne_bytes().into());
+    qdisc.attributes = vec![TcAttribute::Kind("pfifo".into()), TcAttribute::Other(limit)];
+    request(Message::NewQueueDiscipline(qdisc), NLM_F_CREATE | NLM_F_REPLACE).map(drop)
+}
+
 fn change_link(device: u32, change: impl FnOnce(&mut LinkMessage)) -> io::Result<()> {
     let mut link = LinkMessage::default();
     link.header.index = device;
@@ -251,9 +268,18 @@ fn exchange<Reply: NetlinkDeserializable>(message: Message, flags: u16) -> io::R
     packet.finalize();
     let mut bytes = vec![0; packet.buffer_len()];
     packet.serialize(&mut bytes);
-    let socket = Socket::new(NETLINK_ROUTE)?;
+    exchange_bytes(NETLINK_ROUTE, &bytes, flags)
+}
+
+/// Sends a request that asks for an acknowledgement and has these further `flags`. Returns its replies.
+pub(crate) fn exchange_bytes<Reply: NetlinkDeserializable>(
+    protocol: isize,
+    request: &[u8],
+    flags: u16,
+) -> io::Result<Vec<Reply>> {
+    let socket = Socket::new(protocol)?;
     socket.connect(&SocketAddr::new(0, 0))?;
-    socket.send(&bytes, 0)?;
+    socket.send(request, 0)?;
 
     let mut replies = Vec::new();
     loop {

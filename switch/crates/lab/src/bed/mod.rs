@@ -6,6 +6,7 @@ mod bottleneck;
 mod bridge;
 mod forwarder;
 mod namespace;
+mod napi;
 mod router;
 
 use std::ffi::OsStr;
@@ -25,6 +26,7 @@ use matip_net::xdp::device::Device;
 use matip_net::xdp::program::{Program, SteeringRules};
 use matip_net::xdp::startup::Unavailable;
 pub use namespace::Namespace;
+pub use napi::NapiMode;
 
 const LOOPBACK_INDEX: u32 = 1;
 const CARRIER_WITHIN: Duration = Duration::from_secs(5);

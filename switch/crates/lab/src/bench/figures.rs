@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use super::RunConfig;
 use super::host::{HostInfo, ResourceUsage};
+use super::site::TrialSite;
+use crate::bed::NapiMode;
 
 /// A histogram of latencies in nanoseconds, with three significant digits.
 pub struct Latencies(pub(super) Histogram<u64>);
@@ -188,11 +190,14 @@ pub struct Trial {
     pub stale: u64,
     pub generator: TrialHost,
     pub server: Option<TrialHost>,
+    /// How the test bed took frames in. None elsewhere.
+    pub napi: Option<NapiMode>,
 }
 
 impl Trial {
     pub fn new(
         config: &RunConfig,
+        site: &TrialSite,
         results: Vec<ThreadResult>,
         usage: [ResourceUsage; 2],
         generator: TrialHost,
@@ -248,6 +253,7 @@ impl Trial {
             stale: total(|counts| counts.stale),
             generator: TrialHost { ring_drops, ..generator },
             server,
+            napi: site.napi(),
         }
     }
 

@@ -15,7 +15,7 @@ use super::figures::{self, MessageCounts};
 use super::protocol::{Protocol, ProtocolEvent};
 use super::session::{Connection, Conversation, GeneratorSession};
 use super::site::TrialSite;
-use super::threads::{GeneratorThread, Phases};
+use super::threads::GeneratorThread;
 
 /// The most sessions that may be opening at once, which fits any server's listen backlog.
 pub const OPENING: usize = 64;
@@ -143,8 +143,8 @@ impl<'a, A: Accounting> Generator<'a, A> {
         }
     }
 
-    /// Opens every session, at most [`OPENING`] at a time, and then waits for the other threads.
-    pub fn open(&mut self) -> Result<Phases> {
+    /// Opens every session, at most [`OPENING`] at a time, and returns when all threads had done so.
+    pub fn open(&mut self) -> Result<Time> {
         self.turn()?;
         let unopened = self.run_until_zero(|this| {
             while this.dialled < this.sessions.len().min(this.opened + OPENING) {

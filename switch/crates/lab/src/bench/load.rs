@@ -77,7 +77,7 @@ fn drive_with<T: Traffic>(
     let sample = || Ok(ResourceUsage { accepted: server.accepted()?, ..ResourceUsage::now(server.pid()) });
     let (results, usage) = ThreadGroup::run(config, site, members, work, sample)?;
     let generator = attachment.as_ref().map_or_else(|| TrialHost::kernel(site.driver()), TrialHost::attached);
-    Ok(Trial::new(config, results, usage, generator, server.describe()?))
+    Ok(Trial::new(config, site, results, usage, generator, server.describe()?))
 }
 
 fn run_thread<T: Traffic>(mut generator: Generator<'_, SteadyLoad<T>>) -> Result<ThreadResult> {
@@ -88,9 +88,10 @@ fn run_thread<T: Traffic>(mut generator: Generator<'_, SteadyLoad<T>>) -> Result
 }
 
 fn measure<T: Traffic>(generator: &mut Generator<'_, SteadyLoad<T>>) -> Result<[Reading; 2]> {
-    let phases = generator.open()?;
-    generator.accounting.start_sending(phases.start);
+    let start = generator.open()?;
+    generator.accounting.start_sending(start);
     generator.ready.add_all();
+    let phases = generator.thread.group.wait_for_phases(|| generator.turn())?;
     let first = run_until(generator, phases.measure)?;
     generator.accounting.latencies.reset();
     // A further turn keeps the two readings apart in time.

@@ -23,6 +23,7 @@ pub mod summary;
 pub mod sweep;
 pub mod switch;
 mod threads;
+mod tuning;
 mod verifier;
 pub mod wan;
 pub mod workload;
@@ -43,6 +44,7 @@ use self::figures::Trial;
 use self::site::{Location, SocketKind, TrialSite};
 use self::summary::RunSummary;
 use self::workload::Workload;
+use crate::bed::NapiMode;
 
 /// A system under test.
 pub trait Subject {
@@ -56,6 +58,8 @@ pub trait Subject {
 pub struct RunConfig {
     pub workload: Workload,
     pub location: Location,
+    /// The test bed's mode. Without one, each trial of a closed loop over TCP finds the fastest for its subject.
+    pub napi: Option<NapiMode>,
     pub transport: Transport,
     /// Whether the sessions use TLS, which only a switch that the trial starts can serve.
     pub tls: bool,
@@ -84,6 +88,7 @@ impl RunConfig {
         Ok(RunConfig {
             workload,
             location: Location::Bed { offloads: false },
+            napi: Some(NapiMode::default()),
             transport: Transport::Tcp,
             tls: false,
             generator: SocketKind::Xdp,

@@ -2,6 +2,7 @@
 
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, UdpSocket};
 use std::path::Path;
+use std::sync::OnceLock;
 
 use anyhow::{Context, Result, ensure};
 use matip_common::mailbox::Waker;
@@ -18,8 +19,8 @@ use matip_tls::TlsPeer;
 use matip_wire::matip;
 use tempfile::TempDir;
 
-use super::{RunConfig, certificate};
-use crate::bed::{self, Bed, Side};
+use super::{RunConfig, certificate, tuning};
+use crate::bed::{self, Bed, NapiMode, Side};
 
 /// How many frames the generator reads before it answers. With more, it and the switch would alternate, not overlap.
 pub(super) const BATCH: usize = 64;
@@ -58,6 +59,7 @@ pub struct TrialSite {
     pub tls: Option<TlsPeer>,
     interface: Option<String>,
     bed: Option<Bed>,
+    napi: OnceLock<NapiMode>,
     folder: Option<TempDir>,
 }
 
@@ -81,8 +83,8 @@ impl TrialSite {
         };
         let is_local = !matches!(config.location, Location::Remote { .. });
         let folder = is_local.then(|| scratch_folder(config)).transpose()?;
-        let mut site =
-            TrialSite { server, sources, transport: config.transport, tls: None, interface, bed, folder };
+        let (transport, napi) = (config.transport, OnceLock::new());
+        let mut site = TrialSite { server, sources, transport, tls: None, interface, bed, napi, folder };
         if config.tls {
             site.tls = Some(certificate::issue(site.folder()?)?);
         }
@@ -92,6 +94,26 @@ impl TrialSite {
     /// The server's side of the bed, if there is one.
     pub fn server_side(&self) -> Option<&Side> {
         self.bed.as_ref().map(|bed| &bed.switch)
+    }
+
+    /// Sets the bed's NAPI mode, once traffic flows. `delivered` counts the messages so far.
+    pub(super) fn tune(&self, config: &RunConfig, delivered: impl Fn() -> u64) -> Result<()> {
+        let Some(bed) = &self.bed else { return Ok(()) };
+        let set = |mode| bed.set_napi_mode(mode, [&config.server_cores, &config.generator_cores]);
+        // An open loop measures latency, which a thread would add to. Over UDP, a frame lost in a change fails the run.
+        let may_tune = config.workload.rate.is_none() && self.transport == Transport::Tcp;
+        let mode = match config.napi {
+            None if may_tune => tuning::tune(set, delivered, config.warm_up)?,
+            None | Some(NapiMode::Softirq) => NapiMode::Softirq,
+            Some(mode) => set(mode).map(|()| mode)?,
+        };
+        self.napi.get_or_init(|| mode);
+        Ok(())
+    }
+
+    /// The mode in which the bed was measured.
+    pub(super) fn napi(&self) -> Option<NapiMode> {
+        self.napi.get().copied()
     }
 
     /// The folder for the server's files, which is removed after the trial.

@@ -1,4 +1,4 @@
-//! Starts the generator threads of one trial, and keeps them in step: get ready, warm up, measure, drain.
+//! Starts the generator threads of one trial, and keeps them in step: get ready, tune the bed, warm up, measure, drain.
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -17,10 +17,11 @@ use super::site::TrialSite;
 
 /// How often the supervising thread checks on the generator threads.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
+/// A turn without work that takes longer than this has given its CPU to another thread, so the rest is not idle time.
+const IDLE_TURN: Duration = Duration::from_micros(5);
 
 #[derive(Clone, Copy)]
 pub struct Phases {
-    pub start: Time,
     pub measure: Time,
     pub end: Time,
 }
@@ -29,6 +30,9 @@ pub struct Phases {
 pub struct ThreadGroup<'a> {
     pub config: &'a RunConfig,
     pub clock: Clock,
+    /// When the last thread was ready.
+    start: OnceLock<Time>,
+    /// Set once the bed is tuned, which takes an unknown time.
     phases: OnceLock<Phases>,
     unready: AtomicUsize,
     undrained: AtomicUsize,
@@ -49,6 +53,7 @@ impl<'a> ThreadGroup<'a> {
         let group = ThreadGroup {
             config,
             clock: Clock::default(),
+            start: OnceLock::new(),
             phases: OnceLock::new(),
             unready: members.len().into(),
             undrained: members.len().into(),
@@ -68,7 +73,7 @@ impl<'a> ThreadGroup<'a> {
                 group.record_failure(site.at_generator(|| thread.spawn_scoped(scope, work)))
             };
             let threads: Vec<_> = members.into_iter().enumerate().map(spawn).collect();
-            let samples = group.record_failure(group.supervise(sample));
+            let samples = group.record_failure(group.supervise(site, sample));
             let results: Option<Vec<T>> = threads.into_iter().map(|thread| thread?.join().ok()?).collect();
             results.zip(samples)
         });
@@ -80,28 +85,32 @@ impl<'a> ThreadGroup<'a> {
         outcome.map_err(|error| self.failure.set(error.into())).ok()
     }
 
-    fn supervise<S>(&self, mut sample: impl FnMut() -> Result<S>) -> Result<[S; 2]> {
+    fn supervise<S>(&self, site: &TrialSite, mut sample: impl FnMut() -> Result<S>) -> Result<[S; 2]> {
         // indicatif draws only on a terminal, and clears its line when it is dropped.
         let is_quiet = !tracing::enabled!(tracing::Level::INFO);
         let target =
             if is_quiet { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr_with_hz(4) };
         let style = ProgressStyle::with_template("{msg}: {elapsed}, {per_sec:0}")?;
         let progress = ProgressBar::with_draw_target(None, target).with_style(style);
-        let wait_for = |stage, moment: fn(&Phases) -> Time| loop {
+        let delivered = || self.delivered.iter().map(|count| count.load(Relaxed)).sum();
+        let wait_for = |stage, moment: &dyn Fn() -> Option<Time>| loop {
             self.check()?;
             let now = self.clock.now();
-            let left = self.phases.get().map_or(POLL_INTERVAL / 10, |phases| moment(phases) - now);
+            let left = moment().map_or(POLL_INTERVAL / 10, |moment| moment - now);
             if left.is_zero() {
                 return anyhow::Ok(());
             }
             progress.set_message(stage);
-            progress.set_position(self.delivered.iter().map(|count| count.load(Relaxed)).sum());
+            progress.set_position(delivered());
             thread::sleep(left.min(POLL_INTERVAL));
         };
-        wait_for("opening sessions", |phases| phases.start)?;
-        wait_for("warming up", |phases| phases.measure)?;
+        wait_for("opening sessions", &|| self.start.get().copied())?;
+        site.tune(self.config, delivered)?;
+        let measure = self.clock.now() + self.config.warm_up;
+        let phases = self.phases.get_or_init(|| Phases { measure, end: measure + self.config.duration });
+        wait_for("warming up", &|| Some(phases.measure))?;
         let first = sample()?;
-        wait_for("measuring", |phases| phases.end)?;
+        wait_for("measuring", &|| Some(phases.end))?;
         Ok([first, sample()?])
     }
 
@@ -112,19 +121,17 @@ impl<'a> ThreadGroup<'a> {
         Ok(())
     }
 
-    /// Takes turns until every thread is ready. The last one fixes the times of the phases.
-    pub fn wait_for_start(&self, mut turn: impl FnMut() -> Result<()>) -> Result<Phases> {
+    /// Takes turns until every thread is ready. Returns when that was.
+    pub fn wait_for_start(&self, turn: impl FnMut() -> Result<()>) -> Result<Time> {
         if self.unready.fetch_sub(1, Relaxed) == 1 {
-            let start = self.clock.now();
-            let measure = start + self.config.warm_up;
-            self.phases.get_or_init(|| Phases { start, measure, end: measure + self.config.duration });
+            self.start.get_or_init(|| self.clock.now());
         }
-        loop {
-            match self.phases.get() {
-                Some(phases) => return Ok(*phases),
-                None => turn()?,
-            }
-        }
+        turn_until_set(&self.start, turn)
+    }
+
+    /// Takes turns, in which traffic is to flow, until the warm-up begins.
+    pub fn wait_for_phases(&self, turn: impl FnMut() -> Result<()>) -> Result<Phases> {
+        turn_until_set(&self.phases, turn)
     }
 
     /// A thread that then sees [`Self::all_drained`] also sees everything that this thread has counted.
@@ -135,6 +142,15 @@ impl<'a> ThreadGroup<'a> {
     /// Every thread must keep polling until all have drained, since its queues may receive another thread's frames.
     pub fn all_drained(&self) -> bool {
         self.undrained.load(Acquire) == 0
+    }
+}
+
+fn turn_until_set<T: Copy>(value: &OnceLock<T>, mut turn: impl FnMut() -> Result<()>) -> Result<T> {
+    loop {
+        match value.get() {
+            Some(value) => return Ok(*value),
+            None => turn()?,
+        }
     }
 }
 
@@ -159,7 +175,7 @@ impl GeneratorThread<'_> {
         }
         let began = std::mem::replace(&mut self.now, self.group.clock.now());
         if !worked {
-            self.idle += self.now - began;
+            self.idle += (self.now - began).min(IDLE_TURN);
         }
         self.group.check()
     }

@@ -22,6 +22,7 @@ const ETHTOOL_GTSO: u32 = 0x1e;
 const ETHTOOL_STSO: u32 = 0x1f;
 const ETHTOOL_GFLAGS: u32 = 0x25;
 const ETHTOOL_GRXFH: u32 = 0x29;
+const ETHTOOL_SGRO: u32 = 0x2c;
 const ETHTOOL_GSSET_INFO: u32 = 0x37;
 const ETHTOOL_GRXFHINDIR: u32 = 0x38;
 const ETHTOOL_GFEATURES: u32 = 0x3a;
@@ -165,6 +166,10 @@ impl Device {
         let turn_off = |command| ethtool(&self.name, &[command, 0], 0).map(drop);
         let outcome = [ETHTOOL_STSO, ETHTOOL_STXCSUM].into_iter().try_for_each(turn_off);
         outcome.with_context(|| format!("cannot turn off the offloads of {}", self.name))
+    }
+
+    pub fn set_gro(&self, is_on: bool) -> io::Result<()> {
+        ethtool(&self.name, &[ETHTOOL_SGRO, is_on.into()], 0).map(drop)
     }
 
     pub fn offloads(&self) -> io::Result<Offloads> {

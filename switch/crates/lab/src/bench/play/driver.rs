@@ -19,7 +19,7 @@ const MIN_DRAIN_TIME: Duration = Duration::from_secs(2);
 /// Plays the schedule, and allows as long again for backlogs to drain. Whatever is left then is fetched with no
 /// simulated delays, so that every message is verified even if the links would need days.
 pub fn drive(generator: &mut Generator<'_, Player<'_>>) -> Result<Recorder> {
-    generator.accounting.start = generator.open()?.start;
+    generator.accounting.start = generator.open()?;
     let (schedule, end) = (generator.accounting.schedule, generator.accounting.schedule.end);
     let mut recorder = Recorder::new(schedule, generator.thread.idle);
     let (cut_off, mut next_tick) = (end + (end - Time(0)).max(MIN_DRAIN_TIME), Time(0));

@@ -91,7 +91,7 @@ fn measure(site: &TrialSite, config: &RunConfig) -> Result<Trial> {
         Prober { thread, queues, probe: &probe, room, counts, latencies }.run(&in_flight)
     };
     let (results, usage) = ThreadGroup::run(config, site, rings, work, || Ok(ResourceUsage::now(None)))?;
-    let trial = Trial::new(config, results, usage, TrialHost::attached(&attachment), None);
+    let trial = Trial::new(config, site, results, usage, TrialHost::attached(&attachment), None);
     ensure!(trial.verified <= trial.sent, "duplicate: {} frames came back of {}", trial.verified, trial.sent);
     ensure!(
         trial.messages_per_second > 0.0,
@@ -129,7 +129,8 @@ impl Prober<'_> {
     /// `in_flight` is used only once sending has ended. It may wrap until every thread has added its part.
     fn run(mut self, in_flight: &AtomicU64) -> Result<ThreadResult> {
         let group = self.thread.group;
-        let phases = group.wait_for_start(|| self.turn(false))?;
+        group.wait_for_start(|| self.turn(false))?;
+        let phases = group.wait_for_phases(|| self.turn(true))?;
         let first = self.send_until(phases.measure)?;
         self.latencies.reset();
         let readings = [first, self.send_until(phases.end)?];
