@@ -22,7 +22,7 @@ use tempfile::TempDir;
 use super::{RunConfig, certificate, tuning};
 use crate::bed::{self, Bed, NapiMode, Side};
 
-/// How many frames the generator reads before it answers. With more, it and the switch would alternate, not overlap.
+/// How many frames the generator and the mirror take from a ring at a time.
 pub(super) const BATCH: usize = 64;
 const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 

@@ -226,7 +226,8 @@ fn a_record_with_any_byte_changed_or_sent_twice_gives_no_data_and_draws_an_alert
 #[test]
 fn a_peer_that_breaks_the_rules_after_the_handshake_fails_the_stream() {
     use ContentType::{Alert, ApplicationData, ChangeCipherSpec, Handshake};
-    let cases: [(&[(ContentType, &[u8])], TlsError); 12] = [
+    type Record = (ContentType, &'static [u8]);
+    let cases: [(&[Record], TlsError); 12] = [
         (&[(Alert, &[2, 40])], TlsError::Alert(40)),
         (&[(Alert, &[1, 90]), (Alert, &[1, 100])], TlsError::Alert(100)),
         (&[(Alert, &[1])], TlsError::Misbehaved),
