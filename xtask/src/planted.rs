@@ -64,8 +64,8 @@ const BUGS: &[Bug] = &[
         name: "drop the P flag",
         check: "UnmarkedDuplicate",
         file: "engine/src/session/sender.rs",
-        sound: "trailer(self.serial, self.message.marked)",
-        planted: "trailer(self.serial, self.message.marked && !BUG)",
+        sound: "trailer(serial, message.marked)",
+        planted: "trailer(serial, message.marked && !BUG)",
     },
     Bug {
         name: "lose a message in flight at a reconnect",

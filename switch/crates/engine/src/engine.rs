@@ -280,16 +280,17 @@ impl Engine {
             *batch = batch.drain(..).filter_map(|message| handover.filter(message, &self.env)).collect();
         }
         let mut messages = batch.drain(..);
-        while let Some(message) = messages.next() {
-            let WorkerMessage::Delivered(session, first) = message else {
-                self.handle_message(message);
+        while let Some(next) = messages.as_slice().first() {
+            let &WorkerMessage::Delivered(session, ref first) = next else {
+                messages.next().into_iter().for_each(|message| self.handle_message(message));
                 continue;
             };
             // One acknowledgement mostly covers several messages, which are settled together.
-            let is_next = |it: &&_| matches!(it, WorkerMessage::Delivered(other, _) if *other == session);
-            let count = messages.as_slice().iter().take_while(is_next).count();
-            let (link, mut first) = (first.queue.link, Some(first));
-            let run = (0..=count).map_while(|_| first.take().or_else(|| messages.next()?.into_delivered()));
+            let link = first.queue.link;
+            let run = std::iter::from_fn(|| match messages.as_slice().first()? {
+                WorkerMessage::Delivered(other, _) if *other == session => messages.next()?.into_delivered(),
+                _ => None,
+            });
             self.dispatcher().delivered(link, session, run);
         }
     }

@@ -281,6 +281,12 @@ fn random_message(random: &mut Rng, number: usize) -> String {
     let origin = random.choice(["OSLKLZZ 140915", "OSLKLZZ", "CPHKLZZ AB/140915"]).unwrap();
     match random.usize(..40) {
         0..4 => format!("{priority} {addresses}\n.{origin}\nMVT {number}"),
+        5 | 6 => format!("{priority} LK{main}AAZZ\n.\n{addresses}\n.{origin}\nMVT {number}"),
+        7 => format!("ZCZC LHA042 251200\n{priority} {addresses} LK{main}AAZZZ\n.{origin}\nLDM\nNNNN")
+            .to_lowercase(),
+        8 => {
+            format!("\r\n\x01{addresses}\r\nLK{main}EEZZ LK1BBZZ\r\n.{origin}\r\n\x02LDM\r\n{number}\r\n\x03")
+        }
         4 => format!("{:X<65520}\r\n\x03", format!("\r\n\x01{priority} {addresses}\r\n.{origin}\r\n\x02")),
         _ => format!("\r\n\x01{priority} {addresses}\r\n.{origin}\r\n\x02MVT {number}\r\n\x03"),
     }
@@ -300,7 +306,8 @@ fn relay(seed: u64) -> (Vec<Vec<u8>>, Vec<(&'static str, u64)>) {
         "window = 3",
         "",
     ];
-    const TABLES: [&str; 3] = [
+    const TABLES: [&str; 4] = [
+        "copy = [{link = 'l2', types = ['LDM'], addressees = ['LK1*']}]",
         "",
         "group = [{address = 'LK1GPZZ', members = ['LK2AAZZ']}]",
         "copy = [{link = 'l3', from = ['l0']}]",

@@ -40,7 +40,7 @@ pub struct RewriteSpans {
     /// Parts of the index's `envelopes`.
     pub short_block: Range<u32>,
     pub header: Range<u32>,
-    /// A part of the message.
+    /// The part of the message that follows them.
     pub text: Range<u32>,
 }
 

@@ -293,6 +293,13 @@ pub fn split_data(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
     rest.split_at_checked(length).filter(|_| [version, command] == [VERSION, DATA])
 }
 
+/// Whether `bytes` hold the header of a data packet, and not all of its payload.
+#[inline(always)]
+#[doc(hidden)]
+pub fn is_incomplete_data(bytes: &[u8]) -> bool {
+    bytes.starts_with(&[VERSION, DATA]) && stated_length(bytes).is_some_and(|length| length > bytes.len())
+}
+
 fn decode_control(command: u8, body: &[u8]) -> Result<Packet<'static>, Error> {
     Ok(match (command, body.first()) {
         (OPEN, _) => Open::decode(body).map_or_else(Packet::BadOpen, Packet::Open),

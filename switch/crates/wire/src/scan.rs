@@ -1,6 +1,6 @@
 //! The control characters of Type B, and the ways of cutting bytes into lines and words that the parsers share.
 
-use wide::u8x16;
+use wide::{i8x16, u8x16};
 
 pub const SOH: u8 = 0x01;
 pub const STX: u8 = 0x02;
@@ -53,20 +53,54 @@ pub fn take_line<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
 /// A bit for each of the bytes that lies between `low` and `high`.
 #[inline(always)]
 pub fn within(bytes: u8x16, low: u8, high: u8) -> u32 {
-    lanes_within(bytes, low, high).to_bitmask()
+    lanes_within(bytes, u8x16::splat(low), u8x16::splat(high)).to_bitmask()
 }
 
+/// The range is moved to the lowest signed numbers, where one comparison tests both its ends.
 #[inline(always)]
-fn lanes_within(bytes: u8x16, low: u8, high: u8) -> u8x16 {
-    let above_low = bytes - u8x16::splat(low);
-    above_low.min(u8x16::splat(high - low)).simd_eq(above_low)
+fn lanes_within(bytes: u8x16, low: u8x16, high: u8x16) -> i8x16 {
+    let signed = |lanes: u8x16| i8x16::from_array(lanes.to_array().map(u8::cast_signed));
+    let shift = u8x16::splat(0x80) - low;
+    signed(bytes + shift).simd_lt(signed(high + shift + u8x16::splat(1)))
 }
 
-/// A bit for each of the bytes that may stand in an address.
-#[inline(always)]
-pub fn capitals_and_digits(bytes: &[u8; 16]) -> u32 {
-    let bytes = u8x16::from_array(*bytes);
-    (lanes_within(bytes, b'A', b'Z') | lanes_within(bytes, b'0', b'9')).to_bitmask()
+/// What sixteen bytes should be: in each place, a byte of either of two ranges.
+pub struct Layout([[[u8; 16]; 2]; 2]);
+
+impl Layout {
+    /// `A` stands for a capital, `#` for a capital or a digit, and any other byte for itself.
+    pub const fn new(pattern: &[u8; 16]) -> Layout {
+        let (mut ranges, mut at) = ([[*pattern; 2]; 2], 0);
+        while at < pattern.len() {
+            let [[low, high], [other_low, other_high]] = &mut ranges;
+            [low[at], high[at], other_low[at], other_high[at]] = match pattern[at] {
+                b'A' => *b"AZAZ",
+                b'#' => *b"AZ09",
+                byte => [byte; 4],
+            };
+            at += 1;
+        }
+        Layout(ranges)
+    }
+
+    /// How many of the first bytes fit.
+    #[inline(always)]
+    pub fn fitting(&self, bytes: &[u8; 16]) -> Fitting {
+        let within = |[low, high]: [[u8; 16]; 2]| {
+            lanes_within(u8x16::from_array(*bytes), u8x16::from_array(low), u8x16::from_array(high))
+        };
+        Fitting((within(self.0[0]) | within(self.0[1])).to_bitmask())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Fitting(u32);
+
+impl Fitting {
+    #[inline(always)]
+    pub fn at_least(self, count: u32) -> bool {
+        !self.0 & ((1 << count) - 1) == 0
+    }
 }
 
 #[inline(always)]

@@ -1,6 +1,5 @@
 //! Takes deliveries through their links: from the commit into a queue, out to a session, and to their outcome.
 
-use std::iter::once;
 use std::sync::atomic::Ordering::Relaxed;
 
 use matip_record::log::StoredQueue;
@@ -94,13 +93,12 @@ impl Dispatcher<'_> {
         );
     }
 
-    /// Handles what a session tells the owner of its link.
+    /// Handles what a session tells the owner of its link, but for what it has [delivered](Self::delivered).
     #[inline(always)]
     pub fn handle_message(&mut self, message: WorkerMessage, sessions: &Sessions) {
         use WorkerMessage::*;
         let LinkDeps { env, outbox, metrics, resources, .. } = &mut self.deps;
         match message {
-            Delivered(session, message) => self.delivered(message.queue.link, session, once(message)),
             Returned(session, message) => self.returned(session, message),
             // A reconfiguration has ended the session before it had a slot, and moved its link to another worker.
             Join { link, .. } | Left(link, _) if self.links.get(link).is_none() => {}
@@ -126,8 +124,14 @@ impl Dispatcher<'_> {
             }
             Unacknowledged { link, timed_out } => self.links.review(link).note_silence(timed_out, metrics),
             Left(link, session) => self.links.review(link).slots.leave(session, outbox),
-            Dispatch(..) | SlotGranted { .. } | Refused(..) | Proceed(_) | Evict(_) | Marker => {
-                unreachable!("these are not for a link's owner")
+            Delivered(..)
+            | Dispatch(..)
+            | SlotGranted { .. }
+            | Refused(..)
+            | Proceed(_)
+            | Evict(_)
+            | Marker => {
+                unreachable!("the engine handles these by itself")
             }
         }
     }

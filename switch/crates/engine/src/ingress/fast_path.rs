@@ -68,6 +68,10 @@ impl Run<'_> {
     #[inline(always)]
     fn accept(&mut self, message: IncomingMessage<'_>) -> Option<()> {
         match Envelope::parse_usual(message.bytes) {
+            // The arms are the same, but in the first the compiler knows that there is nothing to loop over or to sort.
+            Some(envelope) if let Some(envelope) = envelope.with_sole_addressee() => {
+                self.record(message, envelope)
+            }
             Some(envelope) => self.record(message, envelope),
             None => self.accept_other_form(message),
         }
@@ -101,10 +105,7 @@ impl Run<'_> {
             let payload = match () {
                 () if message.possible_duplicate => PayloadSource::RECORD,
                 () if verbatim => PayloadSource::VERBATIM,
-                () => {
-                    let named = (!has_all || envelope.short_block().is_some()).then_some(addressees);
-                    rewriter.write(message.bytes, &{ envelope }, named, &mut batcher.index)
-                }
+                () => rewriter.write(message.bytes, &envelope, addressees, has_all, &mut batcher.index),
             };
             target.admit_regardless();
             let entry = IndexEntry { link, record: start, delivery: offset, payload };

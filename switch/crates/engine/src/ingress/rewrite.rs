@@ -13,24 +13,34 @@ pub struct Rewriter {
 }
 
 impl Rewriter {
-    /// A short block names the `addressees`, unless the normal lines do, which the caller may know already.
-    #[inline(never)]
+    /// `has_all` says whether the addressees are all that the message was routed on. None is a member of a group.
+    #[inline(always)]
     pub fn write(
         &mut self,
         message: &[u8],
         envelope: &Envelope<'_>,
-        addressees: Option<&[Address]>,
+        addressees: &[Address],
+        has_all: bool,
         index: &mut DeliveryIndex,
     ) -> PayloadSource {
-        let out = &mut index.envelopes;
-        if self.header.is_empty() {
-            self.header.start = out.len() as u32;
-            envelope.write_header(out);
-            self.header.end = out.len() as u32;
+        let (out, start) = (&mut index.envelopes, envelope::offset_in(message, envelope.text()) as u32);
+        let mut text = start..start + envelope.text().len() as u32;
+        if envelope.starts_with_its_header() {
+            text.start = 0;
+        } else if self.header.is_empty() {
+            self.header = append(out, |out| envelope.write_header(out));
         }
-        let (start, text) = (out.len() as u32, envelope::offset_in(message, envelope.text()) as u32);
-        addressees.inspect(|addressees| envelope.write_short_block(addressees, out));
-        let (short_block, text) = (start..out.len() as u32, text..text + envelope.text().len() as u32);
+        let needs_block =
+            if envelope.short_block().is_some() { envelope.needs_short_block(addressees) } else { !has_all };
+        let short_block =
+            if needs_block { append(out, |out| envelope.write_short_block(addressees, out)) } else { 0..0 };
         index.add_rewrite(RewriteSpans { short_block, header: self.header.clone(), text })
     }
+}
+
+#[inline(always)]
+fn append(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> Range<u32> {
+    let start = out.len() as u32;
+    write(out);
+    start..out.len() as u32
 }

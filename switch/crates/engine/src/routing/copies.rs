@@ -1,7 +1,5 @@
 //! Which links get a copy of a message that is not addressed to them.
 
-use std::cell::LazyCell;
-
 use matip_config::CopyRule;
 use matip_record::LinkId;
 use matip_wire::envelope::Envelope;
@@ -21,6 +19,14 @@ impl ResolvedCopyRule {
     pub fn new(rule: &CopyRule, ids: &[LinkId]) -> ResolvedCopyRule {
         let from = rule.from.iter().map(|&link| ids[link]).collect();
         ResolvedCopyRule { link: ids[rule.link], from, config: rule.clone() }
+    }
+
+    /// Whether the rule is for messages of this type and origin.
+    #[inline]
+    fn matches(&self, kind: &[u8], origin: Address) -> bool {
+        let CopyRule { types, origins, .. } = &self.config;
+        (types.is_empty() || types.iter().any(|wanted| wanted.as_bytes().eq_ignore_ascii_case(kind)))
+            && passes(origins, origin)
     }
 
     fn matches_any(&self, addressees: impl IntoIterator<Item = Address>) -> bool {
@@ -49,31 +55,29 @@ impl Router {
         (0..self.copies.len()).filter(|&place| applies(&self.copies[place])).collect()
     }
 
-    /// The rules that match a message, if one of its addressees does.
-    #[inline]
-    fn copy_rules(&self, envelope: &Envelope<'_>, from: LinkId) -> impl Iterator<Item = &ResolvedCopyRule> {
-        let word = LazyCell::new(|| envelope.message_type());
-        self.copies.iter().filter(move |rule| {
-            let CopyRule { types, origins, .. } = &rule.config;
-            self.copies_from(rule, from)
-                && passes(origins, envelope.origin())
-                && (types.is_empty()
-                    || types.iter().any(|wanted| wanted.as_bytes().eq_ignore_ascii_case(*word)))
-        })
-    }
-
     /// Whether any rule matches a message with these addressees, none of which is a group.
-    #[inline(never)]
+    #[inline(always)]
     pub(super) fn has_copies(&self, envelope: &Envelope<'_>, from: LinkId, addressees: &[Address]) -> bool {
-        self.copy_rules(envelope, from).any(|rule| rule.matches_any(addressees.iter().copied()))
+        #[inline(never)]
+        fn any(router: &Router, kind: &[u8], origin: Address, from: LinkId, addressees: &[Address]) -> bool {
+            router.copies.iter().any(|rule| {
+                rule.matches(kind, origin)
+                    && router.copies_from(rule, from)
+                    && rule.matches_any(addressees.iter().copied())
+            })
+        }
+        any(self, envelope.message_type(), envelope.origin(), from, addressees)
     }
 
     /// Adds a copy for each link that a matching rule names, unless that link gets the message anyway.
     pub(super) fn add_copies(&self, envelope: &Envelope<'_>, from: LinkId, out: &mut RoutingResult) {
-        let block = envelope.routing_block();
-        for rule in self.copy_rules(envelope, from) {
+        let (block, kind) = (envelope.routing_block(), envelope.message_type());
+        for rule in &self.copies {
             let members = out.deliveries().flat_map(|delivery| delivery.addressees).copied();
-            if rule.matches_any(block.addresses().chain(members)) {
+            if rule.matches(kind, envelope.origin())
+                && self.copies_from(rule, from)
+                && rule.matches_any(block.addresses().chain(members))
+            {
                 let purpose = if rule.config.skip_when_full { Purpose::OptionalCopy } else { Purpose::Copy };
                 out.push_copy(rule.link, purpose, envelope.is_canonical(), block.addresses());
             }

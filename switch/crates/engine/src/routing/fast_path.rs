@@ -75,7 +75,7 @@ impl FastRoutes<'_> {
             }
             (links[place], addresses[place], count) = (link, address, count + 1);
         }
-        let is_copied = policy.is_copied && router.has_copies(&{ *envelope }, from, &addresses[..count]);
+        let is_copied = policy.is_copied && router.has_copies(envelope, from, &addresses[..count]);
         let deliveries = Deliveries { links: &links[..count], addresses: &addresses[..count], link_count };
         (!is_copied && policy.origins.passes(envelope.origin())).then_some(deliveries)
     }

@@ -182,7 +182,9 @@ impl Connection {
             let (end, rest) = bytes.split_at(lacking.unwrap_or(usize::MAX).min(bytes.len()));
             self.input.extend_from_slice(end);
             bytes = rest;
-            self.consume_input(deps, intake);
+            if self.has_packets() {
+                self.consume_input(deps, intake);
+            }
         }
         if self.input.is_empty() {
             bytes = self.consume(bytes, deps, intake);
@@ -191,6 +193,12 @@ impl Connection {
             self.input.extend_from_slice(bytes);
         }
         self.mark_ready(deps);
+    }
+
+    /// Whether the input holds more than the start of a data packet.
+    #[inline(always)]
+    fn has_packets(&self) -> bool {
+        !self.input.is_empty() && !matip::is_incomplete_data(&self.input)
     }
 
     /// A peer that asks for replies and does not read them is not read either.
@@ -232,7 +240,7 @@ impl Connection {
         while self.takes_packets() {
             if let State::Open(session) = &mut self.state {
                 bytes = session.receive_data(bytes, &mut self.stream, deps, intake);
-                if bytes.is_empty() || !session.wants_input() {
+                if bytes.is_empty() || matip::is_incomplete_data(bytes) || !session.wants_input() {
                     break;
                 }
             }
@@ -494,7 +502,7 @@ impl Connection {
     #[inline(always)]
     pub(crate) fn advance(&mut self, deps: &mut SessionDeps<'_>, intake: &mut Intake<'_>) {
         loop {
-            if !self.input.is_empty() {
+            if self.has_packets() {
                 self.consume_input(deps, intake);
             }
             if let Some(cause) = self.stream.ended {
@@ -511,7 +519,7 @@ impl Connection {
     pub(crate) fn wrote(&mut self, count: usize, deps: &mut SessionDeps<'_>) {
         self.stream.wrote(count, deps.env.now, deps.scheduler);
         // The input may have been waiting for the output to shrink.
-        if count > 0 && (!self.input.is_empty() || self.stream.ended.is_some()) {
+        if count > 0 && (self.has_packets() || self.stream.ended.is_some()) {
             self.mark_ready(deps);
         }
     }

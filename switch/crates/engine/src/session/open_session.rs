@@ -103,8 +103,8 @@ impl Session {
         deps: &mut SessionDeps<'_>,
         intake: &mut Intake<'_>,
     ) -> &'a [u8] {
-        while let Some((raw, _)) = matip::split_data(bytes) {
-            if !batap::may_be_ack(raw) {
+        while !bytes.is_empty() {
+            if matip::split_data(bytes).is_some_and(|(raw, _)| !batap::may_be_ack(raw)) {
                 self.receiver.receive_run(&mut bytes, intake, deps.metrics);
             }
             let Some((raw, rest)) = matip::split_data(bytes) else { break };

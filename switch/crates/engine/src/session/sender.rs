@@ -10,7 +10,6 @@ use matip_wire::batap::{self, Serial, Serials};
 use matip_wire::matip;
 
 use super::SessionDeps;
-use super::serials::SerialAllocator;
 use super::stream::Stream;
 use crate::idle::KEPT_MESSAGES;
 use crate::metrics::{Counter, EndCause, Metrics};
@@ -168,11 +167,10 @@ impl Sender {
             clippy::while_let_on_iterator,
             reason = "the standard library's forwarding `next` is not inlined"
         )]
-        while let Some(message) = messages.next() {
-            let Some(serial) = serials.next_free(now) else { return Err(message) };
-            let mut sent = Unacknowledged { message, start, transmissions: 0, serial, due };
-            let length = sent.frame(config, serials, out, deps.metrics);
-            self.awaiting_batap.push_back(sent);
+        while let Some(mut message) = messages.next() {
+            let Some(serial) = serials.allocate(now) else { return Err(message) };
+            let length = frame_with_serial(&mut message, serial, config, out, deps.metrics);
+            self.awaiting_batap.push_back(Unacknowledged { message, start, transmissions: 1, serial, due });
             (self.framed_bytes, start) = (self.framed_bytes + length, start + length as u64);
         }
         Ok(())
@@ -303,7 +301,10 @@ impl Sender {
             if sent.due <= now {
                 let (out, serials) = stream.buffer_and_serials(deps.scheduler);
                 (sent.message.marked, sent.due) = (true, now + config.ack_timeout);
-                self.framed_bytes += sent.frame(config, serials, out, deps.metrics);
+                serials.sent(sent.serial);
+                sent.transmissions += 1;
+                self.framed_bytes +=
+                    frame_with_serial(&mut sent.message, sent.serial, config, out, deps.metrics);
                 deps.metrics.count(Counter::Repeated);
                 stream.mark_ready(deps.scheduler);
             }
@@ -333,23 +334,17 @@ impl Sender {
     }
 }
 
-impl Unacknowledged {
-    /// Adds a transmission to the stream, and returns its length.
-    #[inline(always)]
-    fn frame(
-        &mut self,
-        config: &config::Link,
-        serials: &mut SerialAllocator,
-        out: &mut Vec<u8>,
-        metrics: &mut Metrics,
-    ) -> usize {
-        serials.sent(self.serial);
-        self.transmissions += 1;
-        let trailer = batap::trailer(self.serial, self.message.marked);
-        let trailer =
-            config.charset.as_ref().map_or(trailer, |charset| trailer.map(|byte| charset.write(byte)));
-        frame(&mut self.message, &trailer, out, metrics)
-    }
+#[inline(always)]
+fn frame_with_serial(
+    message: &mut OutboundMessage,
+    serial: Serial,
+    config: &config::Link,
+    out: &mut Vec<u8>,
+    metrics: &mut Metrics,
+) -> usize {
+    let trailer = batap::trailer(serial, message.marked);
+    let trailer = config.charset.as_ref().map_or(trailer, |charset| trailer.map(|byte| charset.write(byte)));
+    frame(message, &trailer, out, metrics)
 }
 
 /// Writes the message's data packet, and returns its length.

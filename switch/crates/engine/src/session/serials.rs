@@ -103,15 +103,24 @@ impl SerialAllocator {
         None
     }
 
+    /// The serial for a new message, which counts as [sent](Self::sent).
     #[inline(always)]
-    pub fn next_free(&mut self, now: Time) -> Option<Serial> {
-        match self {
-            SerialAllocator::Tcp { next, unanswered } if unanswered[index(*next)] == 0 => Some(take(next)),
-            _ => self.find_free(now),
+    pub fn allocate(&mut self, now: Time) -> Option<Serial> {
+        if let SerialAllocator::Tcp { next, unanswered } = self
+            && let count @ 0 = &mut unanswered[index(*next)]
+        {
+            *count = 1;
+            return Some(take(next));
         }
+        self.allocate_any(now)
     }
 
-    fn find_free(&mut self, now: Time) -> Option<Serial> {
+    #[inline(never)]
+    fn allocate_any(&mut self, now: Time) -> Option<Serial> {
+        self.next_free(now).inspect(|&serial| self.sent(serial))
+    }
+
+    fn next_free(&mut self, now: Time) -> Option<Serial> {
         match (self.next_free_at(), self) {
             (_, SerialAllocator::Tcp { next, unanswered }) => {
                 (0..999).map(|_| take(next)).find(|&it| unanswered[index(it)] == 0)

@@ -118,9 +118,12 @@ impl RecentMessages {
         let end =
             |bytes: Option<&[u8; 4]>| u64::from(bytes.map_or(0, |&it| u32::from_le_bytes(it) & !0x2020_2020));
         let identity = end(envelope.identity().first_chunk()) << 32 | end(envelope.identity().last_chunk());
-        let (text, origin) = (envelope.text(), u64::from_le_bytes(envelope.origin().to_array()));
+        let (mut text, origin) = (envelope.text(), u64::from_le_bytes(envelope.origin().to_array()));
         let mut hasher = self.keys.build_hasher();
-        let text = text.strip_prefix(b"PDM\r\n").unwrap_or(text);
+        if text.starts_with(b"PDM\r") {
+            std::hint::cold_path();
+            text = text.strip_prefix(b"PDM\r\n").unwrap_or(text);
+        }
         match fletcher(text) {
             Some(sums) => sums.into_iter().for_each(|sum| hasher.write_u128(sum)),
             None => hasher.write(text),
@@ -169,5 +172,24 @@ impl RecentMessages {
         let (key, link) = (self.fingerprint(&envelope), if circulated { NO_LINK } else { message.source() });
         let fresh = Sighting::new(key, link, limits::LOOP_RETURNS + 1, Sighting::tick_at(now));
         self.insert(key, fresh, |old| if circulated { fresh } else { old });
+    }
+}
+
+#[test]
+fn a_fingerprint_depends_on_every_byte_of_the_text_and_on_its_place() {
+    let (recent, mut random) = (RecentMessages::default(), fastrand::Rng::with_seed(1));
+    let of = |form: &str, text: &[u8]| {
+        recent.fingerprint(&Envelope::parse(&[form.as_bytes(), b"\x02", text, b"\x03"].concat()).unwrap())
+    };
+    for length in [20, 63, 64, 65, 128, 300] {
+        let text: Vec<_> = (0..length).map(|_| random.u8(b'A'..=b'M')).collect();
+        let (form, mut seen) = ("QU LHRKKZZ\n.OSLKLZZ AB/140915\n", std::collections::HashSet::new());
+        assert_eq!(of(form, &text), of("cdgkkzz\n.oslklzz ab/140915\n", &[b"PDM\r\n", &text[..]].concat()));
+        for (place, letter) in (0..length).flat_map(|place| [(place, b'X'), (place, b'Y')]) {
+            assert!(seen.insert(of(form, &[&text[..place], &[letter], &text[place + 1..]].concat())));
+        }
+        for shift in [8, 16, 32].into_iter().filter(|&shift| shift < length) {
+            assert!(seen.insert(of(form, &[&text[shift..], &text[..shift]].concat())));
+        }
     }
 }

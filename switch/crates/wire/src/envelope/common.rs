@@ -5,8 +5,10 @@
 //! general parser reads every message that it accepts in the same way.
 
 use super::lines::{is_likely_address, is_mail_header, is_stamp, is_usual_code};
-use super::{ADDRESSES_PER_LINE, Block, END, Envelope, MAX_ADDRESSES, Marks, ending, general, second};
-use crate::scan::{self, ETX, SOH, STX, US, is_gap, is_line_end, offset_in, skip_while, split_before};
+use super::{ADDRESSES_PER_LINE, Block, Envelope, MAX_ADDRESSES, Marks, ending, general, second};
+use crate::scan::{
+    self, ETX, Layout, SOH, STX, US, is_gap, is_line_end, offset_in, skip_while, split_before,
+};
 use crate::{Address, PriorityCode};
 
 /// Takes only the usual form of each part, which leaves the compiler a straight path with few unknowns.
@@ -62,8 +64,8 @@ fn read_later_block(bytes: &[u8]) -> Option<AddressLines<'_>> {
 #[inline(always)]
 fn read_block(bytes: &[u8], may_have_heading: bool) -> Option<AddressLines<'_>> {
     let (code, line, has_canonical_opening) = match usual_opening(bytes) {
-        Some((code, line @ [b'0'..=b'z', ..])) => (Some(code), line, true),
-        _ => {
+        Some((code, line)) => (Some(code), line, true),
+        None => {
             let (code, line) = other_opening(bytes, may_have_heading)?;
             (code, line, bytes.len() == 3 + line.len() && bytes.starts_with(b"\r\n\x01"))
         }
@@ -75,33 +77,29 @@ fn read_block(bytes: &[u8], may_have_heading: bool) -> Option<AddressLines<'_>> 
 
 #[inline(always)]
 fn usual_opening(bytes: &[u8]) -> Option<(PriorityCode, &[u8])> {
-    let (&[cr, lf, soh, a, b, blank], line) = bytes.split_first_chunk()?;
-    ([cr, lf, soh, blank] == *b"\r\n\x01 " && a.is_ascii_uppercase() && b.is_ascii_uppercase())
-        .then_some((PriorityCode([a, b]), line))
+    const OPENING: Layout = Layout::new(b"\r\n\x01AA #         ");
+    let start = bytes.first_chunk()?;
+    OPENING.fitting(start).at_least(7).then(|| (PriorityCode([start[3], start[4]]), &bytes[6..]))
 }
 
 /// Reads the addresses of a [regular](Block::is_regular) block.
 #[inline(always)]
 fn regular_line(line: &[u8]) -> Option<AddressLines<'_>> {
-    let mut start = 0;
-    loop {
-        let next: &[u8; 16] = line.get(start..)?.first_chunk()?;
-        if scan::capitals_and_digits(next) & 0xFF != 0x7F {
-            return None;
-        }
-        let block = Block { code: None, addresses: &line[..start + 8], doubtful: &[], is_regular: true };
-        let (length, is_canonical, shares_line) = match next[7..] {
-            [b'\r', b'\n', b'.', ..] => (10, true, false),
-            [b'\n', b'.', ..] => (9, false, false),
-            [b' ', b'.', ..] => (9, false, true),
-            [b' ', ..] if start + 8 < 8 * ADDRESSES_PER_LINE => {
-                start += 8;
-                continue;
-            }
+    const LAST: Layout = Layout::new(b"#######\r\n.      ");
+    for start in (0..ADDRESSES_PER_LINE).map(|place| 8 * place) {
+        let next = line.get(start..)?.first_chunk()?;
+        let (length, is_canonical, shares_line) = match (LAST.fitting(next), next[7], next[8]) {
+            (fitting, ..) if fitting.at_least(10) => (10, true, false),
+            (fitting, ..) if !fitting.at_least(7) => return None,
+            (_, b' ', b'.') => (9, false, true),
+            (_, b' ', _) => continue,
+            (_, b'\n', b'.') => (9, false, false),
             _ => return None,
         };
+        let block = Block { code: None, addresses: &line[..start + 8], doubtful: &[], is_regular: true };
         return Some(AddressLines { block, rest: &line[start + length..], is_canonical, shares_line });
     }
+    None
 }
 
 /// Reads addresses of either length and letter case, with any blanks and line ends between them.
@@ -143,10 +141,13 @@ struct OriginLine<'a> {
 /// Reads an origin of seven capitals and digits, with a time or no identity.
 #[inline(always)]
 fn usual_origin_line(bytes: &[u8]) -> Option<OriginLine<'_>> {
-    let line: &[u8; 16] = bytes.first_chunk()?;
-    let (identity, rest) = match (scan::capitals_and_digits(line), line[7], line[14]) {
-        (found, b' ', b'\r' | b'\n') if found & 0x3F7F == 0x3F7F => (&line[8..14], &bytes[14..]),
-        (found, b'\r' | b'\n', _) if found & 0x7F == 0x7F => (&line[7..7], &bytes[7..]),
+    const WITH_TIME: Layout = Layout::new(b"####### ######\r\n");
+    let line = bytes.first_chunk()?;
+    let (identity, rest) = match WITH_TIME.fitting(line) {
+        fitting if fitting.at_least(15) || (fitting.at_least(14) && line[14] == b'\n') => {
+            (&line[8..14], &bytes[14..])
+        }
+        fitting if fitting.at_least(7) && is_line_end(&line[7]) => (&line[7..7], &bytes[7..]),
         _ => return None,
     };
     Some(OriginLine {
@@ -174,7 +175,9 @@ fn other_origin_line(bytes: &[u8]) -> Option<OriginLine<'_>> {
 fn other_opening(mut rest: &[u8], may_have_heading: bool) -> Option<(Option<PriorityCode>, &[u8])> {
     let mut has_heading = false;
     loop {
-        rest = skip_while(rest, is_line_end);
+        while let [b'\r' | b'\n', after @ ..] = rest {
+            rest = after;
+        }
         let line = rest.strip_prefix(&[SOH]).unwrap_or(rest);
         if let Some((code, addresses)) = split_code(line) {
             return Some((Some(code), addresses));
@@ -226,7 +229,11 @@ fn skip_mail_header(bytes: &[u8]) -> Option<&[u8]> {
 
 #[inline(always)]
 fn usual_text(rest: &[u8]) -> Option<&[u8]> {
-    rest.strip_prefix(&[b'\r', b'\n', STX])?.strip_suffix(END).filter(|text| !scan::may_have_stx_or_etx(text))
+    // With a byte of the text, each end is one word to compare.
+    let [start, end] = [rest.first_chunk()?, rest.last_chunk()?].map(|&word| u32::from_le_bytes(word));
+    let is_enclosed = start << 8 == u32::from_le_bytes([0, b'\r', b'\n', STX])
+        && end >> 8 == u32::from_le_bytes([b'\r', b'\n', ETX, 0]);
+    rest.get(3..rest.len() - 3).filter(|text| is_enclosed && !scan::may_have_stx_or_etx(text))
 }
 
 /// Finds the text in what follows the origin line, if there is certainly no second message in it.
@@ -234,15 +241,21 @@ fn usual_text(rest: &[u8]) -> Option<&[u8]> {
 fn other_text<'a>(rest: &'a [u8], identity: &[u8], shares_line: bool) -> Option<&'a [u8]> {
     let (body, has_stx) = general::skip_to_text(rest);
     // Without STX, the text may have begun on the origin line.
-    if !has_stx && ((shares_line && identity.iter().any(is_gap)) || ending::skip_trailer(body).is_empty()) {
+    if !has_stx && ((shares_line && identity.iter().any(is_gap)) || ending::is_trailer(body)) {
         return None;
     }
+    let start = offset_in(rest, body);
+    match ending::usual(body) {
+        Some((text, true)) if has_stx && !scan::may_have_stx_or_etx(text) => Some(text),
+        Some((text, _)) if !second::may_be_in(&rest[start - 1..start + text.len()]) => Some(text),
+        _ => unusual_text(body, has_stx, &rest[start - 1..]),
+    }
+}
+
+/// `bytes` are the `body`, and one byte before it.
+#[cold]
+fn unusual_text<'a>(body: &'a [u8], has_stx: bool, bytes: &[u8]) -> Option<&'a [u8]> {
     let text = ending::text(body);
-    let (start, after) = (offset_in(rest, body), &body[text.len()..]);
-    let is_alone = ending::skip_trailer(after).is_empty()
-        && match has_stx && after.contains(&ETX) {
-            true => !scan::may_have_stx_or_etx(text),
-            false => !second::may_be_in(&rest[start - 1..start + text.len()]),
-        };
+    let is_alone = ending::is_trailer(&body[text.len()..]) && !second::may_be_in(&bytes[..=text.len()]);
     (is_alone || second::find(body, has_stx).is_none()).then_some(text)
 }

@@ -3,8 +3,20 @@
 use super::lines::is_padding;
 use crate::scan::{ETX, SOH, is_line_end};
 
+/// What [`text`] returns for the usual endings, which hold nothing but a trailer, and whether the ending has an ETX.
+#[inline(always)]
+pub(super) fn usual(body: &[u8]) -> Option<(&[u8], bool)> {
+    let mut rest = without_line_end(body);
+    if let Some((before @ [.., b'\n'], b"NNNN")) = rest.split_last_chunk() {
+        rest = without_line_end(before);
+    }
+    let (text, has_etx) =
+        rest.strip_suffix(&[ETX]).map_or((rest, false), |closed| (without_line_end(closed), true));
+    let goes_on = is_padding(text.last()?) || is_end_signal(text.last_chunk()?);
+    (!goes_on).then_some((text, has_etx))
+}
+
 /// The text that `body` starts with, without its trailer and one line end. `body` holds no second message.
-#[inline]
 pub(super) fn text(body: &[u8]) -> &[u8] {
     let unpadded = trim_padding(body);
     let mut filled = unpadded;
@@ -20,9 +32,18 @@ pub(super) fn text(body: &[u8]) -> &[u8] {
             if is_trailer { last_line } else { body.len() }
         }
     };
-    match &body[..end] {
-        [text @ .., b'\r', b'\n'] | [text @ .., b'\r' | b'\n'] | text => text,
-    }
+    without_line_end(&body[..end])
+}
+
+#[inline(always)]
+fn without_line_end(bytes: &[u8]) -> &[u8] {
+    let ([rest @ .., b'\r', b'\n'] | [rest @ .., b'\r' | b'\n'] | rest) = bytes;
+    rest
+}
+
+#[inline(always)]
+pub(super) fn is_trailer(bytes: &[u8]) -> bool {
+    !matches!(bytes, [b'!'..=b'M' | b'O'..=b'Z', ..]) && skip_trailer(bytes).is_empty()
 }
 
 #[inline]
@@ -36,7 +57,6 @@ fn trim_padding(bytes: &[u8]) -> &[u8] {
 }
 
 /// Skips `NNNN` and padding, up to any SOH.
-#[inline]
 pub(super) fn skip_trailer(mut rest: &[u8]) -> &[u8] {
     loop {
         rest = match rest.split_first_chunk() {

@@ -155,6 +155,14 @@ impl<'a> Envelope<'a> {
         common::parse_usual(message)
     }
 
+    /// The envelope itself, if it is known to name one address only.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn with_sole_addressee(self) -> Option<Self> {
+        let addresses: &[u8; 8] = self.normal.addresses.try_into().ok().filter(|_| self.normal.is_regular)?;
+        self.short.is_none().then_some(Envelope { normal: Block { addresses, ..self.normal }, ..self })
+    }
+
     /// The first short address block, which names the addressees that the receiver is responsible for.
     #[inline]
     pub fn short_block(&self) -> Option<Block<'a>> {
@@ -205,6 +213,7 @@ impl<'a> Envelope<'a> {
 
     /// The text's first word after any `PDM` or `COR`, such as `MVT`, in the case that it was written in.
     /// It ends at whatever is no letter or digit, and may be empty.
+    #[inline]
     pub fn message_type(&self) -> &'a [u8] {
         split_type(self.text).0
     }
@@ -304,6 +313,12 @@ impl Marks {
 /// Splits the text's first word, other than `PDM` or `COR`, into its leading letters and digits and the rest.
 fn split_type(text: &[u8]) -> (&[u8], &[u8]) {
     let is_mark = |word: &[u8]| word.eq_ignore_ascii_case(b"PDM") || word.eq_ignore_ascii_case(b"COR");
+    if let Some((word, [b'\r' | b'\n', ..])) = text.split_first_chunk::<3>()
+        && word.iter().all(u8::is_ascii_uppercase)
+        && !matches!(word, b"PDM" | b"COR")
+    {
+        return (word, &[]);
+    }
     let word = words(text).find(|word| !is_mark(word)).unwrap_or_default();
     split_before(word, |byte| !byte.is_ascii_alphanumeric())
 }

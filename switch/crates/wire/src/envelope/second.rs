@@ -3,7 +3,7 @@
 //! A text may also quote a message. An envelope between a text's STX and its ETX counts as quoted, unless it has an STX of
 //! its own.
 
-use wide::{i8x16, u8x16};
+use wide::u8x16;
 
 use super::ending::{is_end_signal, skip_trailer};
 use super::general;
@@ -21,35 +21,39 @@ pub(super) enum Second<'a> {
 
 /// Whether a text may hold an ETX, an origin or an `NNNN`. If not, [`find`] finds nothing in it. `bytes` are the text, and
 /// one byte before it.
-#[inline(always)]
+#[inline(never)]
 pub(super) fn may_be_in(bytes: &[u8]) -> bool {
+    const STEP: usize = 32;
     let is_sign = |rest: &[u8]| match rest {
         [b'.', _, b'/', ..] => false,
         [b'.', word @ ..] => word.trim_ascii_start().first_chunk().and_then(Address::from_seven).is_some(),
         _ => rest.first_chunk().is_some_and(is_end_signal),
     };
-    let Some(last) = bytes.len().checked_sub(17) else { return true };
+    let Some(last) = bytes.len().checked_sub(STEP + 1) else { return true };
     let (mut lowest, mut at) = (u8x16::splat(u8::MAX), 0);
     loop {
-        let window: &[u8; 17] = bytes[at..].first_chunk().expect("no window starts after the last");
-        let ([before @ .., _], [_, block @ ..]) = (*window, *window);
-        let (before, block) = (i8x16::from_array(before.map(u8::cast_signed)), u8x16::from_array(block));
-        // A dot, `N` and `n` differ in two bits only. As signed numbers, all gaps are below `!`.
-        let mut starts = (block & u8x16::splat(!0x60)).simd_eq(u8x16::splat(b'N' & !0x60)).to_bitmask();
-        if starts != 0 {
-            starts &= before.simd_lt(i8x16::splat(b'!'.cast_signed())).to_bitmask();
+        let window = &bytes[at.min(last)..][..=STEP];
+        let mut starts = 0;
+        for offset in [0, 16] {
+            let lanes =
+                |from: usize| u8x16::from_array(*window[from..].first_chunk().expect("it is long enough"));
+            let (before, block) = (lanes(offset) + u8x16::splat(0x80), lanes(offset + 1));
+            // A dot, `N` and `n` differ in two bits only. The addition has made all gaps lower than any other character.
+            let may_start = (block & u8x16::splat(!0x60)).simd_eq(u8x16::splat(b'.' & !0x60));
+            starts |=
+                (may_start & before.min(u8x16::splat(0x80 + b' ')).simd_eq(before)).to_bitmask() << offset;
+            lowest = lowest.min(block);
         }
         while starts != 0 {
-            if is_sign(&bytes[at + 1 + starts.trailing_zeros() as usize..]) {
+            if is_sign(&bytes[at.min(last) + 1 + starts.trailing_zeros() as usize..]) {
                 return true;
             }
             starts &= starts - 1;
         }
-        lowest = lowest.min(block);
-        if at == last {
+        if at >= last {
             return within(lowest, 0, ETX) != 0;
         }
-        at = last.min(at + 16);
+        at += STEP;
     }
 }
 

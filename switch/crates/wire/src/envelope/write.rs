@@ -20,7 +20,7 @@ pub fn rewrite(
     out: &mut Vec<u8>,
 ) -> Result<(), Error> {
     let envelope = Envelope::parse(message)?;
-    if short_blocks {
+    if short_blocks && envelope.needs_short_block(addressees) {
         envelope.write_short_block(addressees, out);
     }
     envelope.write_header(out);
@@ -31,12 +31,20 @@ pub fn rewrite(
 /// The steps of [`rewrite`], for a caller that makes several copies. The text and [`END`] follow them.
 #[doc(hidden)]
 impl Envelope<'_> {
-    /// Writes nothing if the normal lines name the same addressees.
+    /// Whether the normal lines name others than these addressees.
+    pub fn needs_short_block(&self, addressees: &[Address]) -> bool {
+        !addressees.is_empty() && !names_exactly(self.lines_to_write(), addressees)
+    }
+
     #[inline]
     pub fn write_short_block(&self, addressees: &[Address], out: &mut Vec<u8>) {
-        if !addressees.is_empty() && !names_exactly(self.lines_to_write(), addressees) {
-            write_short_block(self.priority_code(), addressees, out);
-        }
+        write_short_block(self.priority_code(), addressees, out);
+    }
+
+    /// Whether the message is known to start with what [`Envelope::write_header`] would write.
+    #[inline]
+    pub fn starts_with_its_header(&self) -> bool {
+        self.canonical && self.normal.is_regular
     }
 
     /// Writes all from the normal lines up to the text.
@@ -77,7 +85,7 @@ pub fn behind_short_block(message: &[u8], addressees: &[Address]) -> Vec<u8> {
     out
 }
 
-#[inline]
+#[inline(always)]
 fn write_short_block(code: Option<PriorityCode>, addressees: &[Address], out: &mut Vec<u8>) {
     write_opening(code, out);
     write_addresses(addressees.iter().copied(), out);
@@ -87,17 +95,22 @@ fn write_short_block(code: Option<PriorityCode>, addressees: &[Address], out: &m
 /// Also opens the text, with any marks that move there.
 #[inline(always)]
 fn write_origin_line(envelope: &Envelope<'_>, out: &mut Vec<u8>) {
-    write_address(b"\r\n.", envelope.origin, out);
-    let capital = |byte: &u8| byte.to_ascii_uppercase().max(b' ');
-    match *envelope.identity {
-        [] => out.extend_from_slice(&[b'\r', b'\n', STX]),
-        // The commonest identity is a time, which is quicker to write in one piece.
-        [a, b, c, d, e, f] if [a, b, c, d, e, f].iter().all(u8::is_ascii_digit) => {
-            out.extend_from_slice(&[b' ', a, b, c, d, e, f, b'\r', b'\n', STX]);
-        }
-        _ => out.extend(
-            [b' '].into_iter().chain(envelope.identity.iter().map(capital)).chain([b'\r', b'\n', STX]),
-        ),
+    let origin = envelope.origin.to_array();
+    // The commonest line has seven characters and a time, and is quicker to write in one piece.
+    if let Ok(&[a, b, c, d, e, f]) = <&[u8; 6]>::try_from(envelope.identity)
+        && let time = u64::from_le_bytes([a, b, c, d, e, f, b'\r', b'\n'])
+        && time & 0xF0F0_F0F0_F0F0 == 0x3030_3030_3030
+        && origin[7] == 0
+    {
+        let mut line = *b"\r\n.ORIGIN_ TIME__\r\n\x02";
+        line[3..11].copy_from_slice(&(u64::from_le_bytes(origin) | u64::from(b' ') << 56).to_le_bytes());
+        line[11..19].copy_from_slice(&time.to_le_bytes());
+        out.extend_from_slice(&line);
+    } else {
+        write_address(b"\r\n.", envelope.origin, out);
+        out.extend(envelope.identity.first().map(|_| b' '));
+        out.extend(envelope.identity.iter().map(|byte| byte.to_ascii_uppercase().max(b' ')));
+        out.extend_from_slice(&[b'\r', b'\n', STX]);
     }
     if envelope.marks != Marks::default() {
         let (moved, own) = (envelope.marks, Marks::starting(envelope.text));
@@ -149,11 +162,11 @@ fn write_opening(code: Option<PriorityCode>, out: &mut Vec<u8>) {
 }
 
 #[inline(always)]
-fn write_addresses(addresses: impl Iterator<Item = Address>, out: &mut Vec<u8>) {
-    for (place, address) in addresses.enumerate() {
-        match place {
-            0 => write_address(b"", address, out),
-            _ if place % ADDRESSES_PER_LINE == 0 => write_address(b"\r\n", address, out),
+fn write_addresses(mut addresses: impl Iterator<Item = Address>, out: &mut Vec<u8>) {
+    addresses.next().inspect(|&first| write_address(b"", first, out));
+    for (place, address) in (1..).zip(addresses) {
+        match place % ADDRESSES_PER_LINE {
+            0 => write_address(b"\r\n", address, out),
             _ => write_address(b" ", address, out),
         }
     }
