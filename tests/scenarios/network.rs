@@ -8,6 +8,7 @@ on_both_backends!(ipv6_listens_and_dials);
 
 on_the_bed! {
     sender_and_receiver_may_be_on_different_workers: BedOptions { queues: 4, ..BedOptions::default() },
+    busy_links_move_to_the_workers_of_their_sessions: BedOptions { queues: 4, ..BedOptions::default() },
     dialled_connections_work_whichever_queue_answers: BedOptions { queues: 4, ..BedOptions::default() },
     lost_frames_lose_no_message: faulty(Faults { loss: 0.02, seed: 1, ..Faults::default() }),
     reordered_frames_reorder_no_message: faulty(Faults { reorder: 0.05, seed: 2, ..Faults::default() }),
@@ -52,6 +53,24 @@ fn sender_and_receiver_may_be_on_different_workers(site: Site) {
         hub.expect_count("delivered", round * 2000);
         assert_eq!(by_worker(&hub, "delivered"), [round as u64 * 1000; 2]);
     }
+}
+
+fn busy_links_move_to_the_workers_of_their_sessions(site: Site) {
+    let Some(site) = site.with_two_workers() else { return };
+    let hub = site.start(&[AA.plain(""), BA.plain("")]);
+    let (aa, ba) = (open_on_worker(&hub, AA, 1), open_on_worker(&hub, BA, 0));
+    let ended = hub.count("sessions_opened") - 2;
+    (0..8).for_each(|_| exchange(&aa, &ba, 1000));
+    hub.expect_log("moved links to the workers of their sessions");
+    hub.expect_count("delivered", 16_000);
+
+    // A delivery counts at its link's owner, which for BA was worker 1.
+    let before = by_worker(&hub, "delivered");
+    aa.send_numbered("BA", 0..100);
+    ba.expect_numbered("BA", 0..100);
+    hub.expect_count("delivered", 16_100);
+    assert_eq!(by_worker(&hub, "delivered"), [before[0] + 100, before[1]]);
+    assert_eq!([hub.count("marked"), hub.count("sessions_ended")], [0, ended]);
 }
 
 fn dialled_connections_work_whichever_queue_answers(site: Site) {

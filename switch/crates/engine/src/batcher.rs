@@ -20,7 +20,8 @@ use crate::worker_message::SessionId;
 const ARENA_BYTES: usize = 128 << 10;
 const SPARE_ARENAS: usize = 32;
 /// The indexes of batches are used again likewise. Many more may be under way, since a quiet turn makes a small batch.
-const SPARE_INDEXES: usize = 128;
+const SPARE_INDEXES: usize = 64;
+const SPARE_INDEX_BYTES: usize = 256 << 10;
 /// Nobody waits for an outcome to commit, so outcomes wait this long for a batch that is submitted anyway.
 const OUTCOME_DELAY: Duration = Duration::from_millis(10);
 const OUTCOMES_RECORD_BYTES: usize = 24 << 10;
@@ -212,19 +213,18 @@ impl Batcher {
             let readers = std::mem::replace(&mut self.readers, self.author.bit());
             self.sealed_count += 1;
             self.pending_bytes += self.open.len();
-            let (index, records) = (Some(self.seal_index(self.open.len())), self.open.split());
+            let (index, records) = (Some(self.seal_index()), self.open.split());
             let batch = RecordBatch { author: self.author, readers, records, index };
             self.sealed.push_back((batch, std::mem::take(&mut self.counts)));
         }
     }
 
-    fn seal_index(&mut self, length: usize) -> Arc<DeliveryIndex> {
+    fn seal_index(&mut self) -> Arc<DeliveryIndex> {
         let reclaimed = self.indexes.pop_front_if(|index| Arc::get_mut(index).is_some());
         let mut sealed = reclaimed.unwrap_or_else(|| DeliveryIndex::new(self.id_step as usize).into());
         std::mem::swap(&mut self.index, Arc::get_mut(&mut sealed).expect("no reader has it"));
         self.index.clear();
-        // The index of a batch that has outgrown an arena may be as large, and is not kept.
-        if self.indexes.len() < SPARE_INDEXES && length <= ARENA_BYTES {
+        if self.indexes.len() < SPARE_INDEXES && sealed.capacity_bytes() <= SPARE_INDEX_BYTES {
             self.indexes.push_back(sealed.clone());
         }
         sealed

@@ -372,16 +372,18 @@ impl Engine {
             }
             ReconfigurationStep::Drain => {
                 let mut lingering = self.sessions.find(|it| it.link().is_some() && it.is_ended_by(diff));
-                return lingering.next().is_none() && self.egress.has_drained(diff);
+                return lingering.next().is_none() && self.egress.has_drained(diff, self.batcher.is_paused());
             }
             ReconfigurationStep::Record => reconfiguration::record(diff, &self.env, &mut self.batcher),
             ReconfigurationStep::Commit => return self.commit_wait.is_over(&self.env, &mut self.batcher),
-            ReconfigurationStep::Pause => self.batcher.set_paused(true),
-            ReconfigurationStep::Migrate if !self.egress.can_migrate(diff) => return false,
-            ReconfigurationStep::Migrate => {
-                change.hand_over(self.egress.migrate(diff, &mut self.metrics));
-                self.handover = change.keeps_sessions().then(Handover::default);
+            ReconfigurationStep::Pause => {
+                self.batcher.set_paused(true);
+                if change.keeps_sessions() {
+                    self.handover.get_or_insert_default();
+                }
             }
+            ReconfigurationStep::Migrate if !self.egress.has_drained(diff, true) => return false,
+            ReconfigurationStep::Migrate => change.hand_over(self.egress.migrate(diff, &mut self.metrics)),
             ReconfigurationStep::Install => {
                 // A source that is no longer allowed could still connect until now.
                 self.end_connections(EndCause::Reconfigured, |connection| connection.is_ended_by(diff));
@@ -418,10 +420,9 @@ impl Engine {
 
     /// This worker's links that could move to the worker of their session, each with that worker.
     pub fn better_owners(&self) -> Vec<(LinkId, WorkerId)> {
-        let links = self.egress.links.iter().filter(|_| !self.env.stopping);
-        links
-            .filter_map(|link| Some((link.id, link.worker_to_follow().filter(|&it| it != self.env.worker)?)))
-            .collect()
+        let Environment { worker, topology, stopping, .. } = &self.env;
+        let links = self.egress.links.iter().filter(|link| !stopping && !topology.link(link.id).is_grouped);
+        links.filter_map(|link| Some((link.id, link.worker_to_follow().filter(|it| it != worker)?))).collect()
     }
 
     fn end_reconfiguration(&mut self) {

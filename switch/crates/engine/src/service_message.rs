@@ -53,8 +53,8 @@ impl ServiceMessage {
             metrics.count(Counter::ServiceMessagesBarred);
             return None;
         };
-        let has_room = !batcher.disk_full && !batcher.is_paused();
-        if !has_room || !env.topology.link(link).admit_service_message(env.now) {
+        debug_assert!(!batcher.is_paused(), "nothing is accepted or withdrawn during a pause");
+        if batcher.disk_full || !env.topology.link(link).admit_service_message(env.now) {
             metrics.count(Counter::ServiceMessagesDropped);
             return None;
         }

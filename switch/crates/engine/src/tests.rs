@@ -287,7 +287,8 @@ fn random_message(random: &mut Rng, number: usize) -> String {
         8 => {
             format!("\r\n\x01{addresses}\r\nLK{main}EEZZ LK1BBZZ\r\n.{origin}\r\n\x02LDM\r\n{number}\r\n\x03")
         }
-        4 => format!("{:X<65520}\r\n\x03", format!("\r\n\x01{priority} {addresses}\r\n.{origin}\r\n\x02")),
+        // It is too long once rewritten. It has one link, since links that report on it could take turns in any order.
+        4 => format!("{:X<65525}", format!("{priority} LK{main}AAZZ\n.{origin}\n")),
         _ => format!("\r\n\x01{priority} {addresses}\r\n.{origin}\r\n\x02MVT {number}\r\n\x03"),
     }
 }

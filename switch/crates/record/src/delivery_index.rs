@@ -64,6 +64,13 @@ impl DeliveryIndex {
         PayloadSource(self.rewrites.len() as u32 - 1)
     }
 
+    pub fn capacity_bytes(&self) -> usize {
+        let entries: usize = self.entries.as_flattened().iter().map(Vec::capacity).sum();
+        entries * size_of::<IndexEntry>()
+            + self.rewrites.capacity() * size_of::<RewriteSpans>()
+            + self.envelopes.capacity()
+    }
+
     pub fn clear(&mut self) {
         self.entries.as_flattened_mut().iter_mut().for_each(Vec::clear);
         self.rewrites.clear();
@@ -86,7 +93,8 @@ impl DeliveryIndex {
 }
 
 impl IndexEntry {
-    /// The entry's message, for all but what follows its bytes.
+    /// The header and the bytes of the entry's message. The record's end is not found, so for its deliveries use
+    /// [`IndexEntry::read`].
     #[inline(always)]
     pub fn message<'a>(&self, records: &'a [u8]) -> MessageRecord<'a> {
         MessageRecord::parse(&records[self.record as usize..]).expect("the index is that of the batch")

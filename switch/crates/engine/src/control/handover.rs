@@ -1,6 +1,7 @@
 //! Keeps a session's worker messages in order while its link moves to another owner.
 //!
-//! From `Migrate` until `Resume`, both owners set that link's messages aside. At `Install` each worker starts to address
+//! From `Pause` until `Resume` the link sends nothing, and both owners set its messages aside, so that the old owner has
+//! committed all its outcomes before it gives the link up. At `Install` each worker starts to address
 //! the new owner, and sends every worker a marker. So a worker that has all the markers has all that was meant for it as
 //! an old owner, and passes that on. The new owner handles those messages first, and then the ones that it has set aside.
 

@@ -2,7 +2,8 @@
 //!
 //! A reconfiguration is a list of steps, and no worker is given a step until all have finished the one before. Each
 //! call is short, and messages flow in between. So workers hold different topologies only during
-//! [`ReconfigurationStep::Install`], when neither an open nor a message can reach a link that they disagree about.
+//! [`ReconfigurationStep::Install`], when no new message can reach a link that they disagree about. Such a link has no
+//! session either, unless it [follows](super::handover) its session.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -20,7 +21,7 @@ use crate::worker_message::WorkerMessage;
 pub enum ReconfigurationStep {
     /// Starts to end the sessions that cannot stay, and defers opens like theirs.
     Block,
-    /// Waits until those sessions are gone.
+    /// Waits until those sessions are gone, and the links that move await nothing from the log.
     Drain,
     /// Records new links and admin states.
     Record,
@@ -71,6 +72,7 @@ impl Reconfiguration {
             // After the first commit every message is in the log. After the second, its link's owner has it.
             (Commit, settles),
             (Commit, settles),
+            (Drain, self.keeps_sessions()),
             (Migrate, moves),
             (Install, true),
             (Flush, self.keeps_sessions()),
@@ -85,7 +87,7 @@ impl Reconfiguration {
     }
 
     /// Whether any link moves while its session stays.
-    pub(crate) fn keeps_sessions(&self) -> bool {
+    pub fn keeps_sessions(&self) -> bool {
         self.diff.links.iter().any(|link| link.follows)
     }
 

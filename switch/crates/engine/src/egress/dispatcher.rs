@@ -93,7 +93,7 @@ impl Dispatcher<'_> {
         );
     }
 
-    /// Handles what a session tells the owner of its link, but for what it has [delivered](Self::delivered).
+    /// Handles what a session tells the owner of its link, except what it has [delivered](Self::delivered).
     #[inline(always)]
     pub fn handle_message(&mut self, message: WorkerMessage, sessions: &Sessions) {
         use WorkerMessage::*;

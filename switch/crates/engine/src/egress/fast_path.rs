@@ -48,7 +48,10 @@ pub fn send_committed(
     sessions: &mut Sessions,
     deps: &mut LinkDeps<'_>,
 ) -> usize {
-    let credit = link.slots.sole_credit().filter(|_| link.sends_at_once() && !deps.env.stopping);
+    let credit = link
+        .slots
+        .sole_credit()
+        .filter(|_| link.sends_at_once() && !deps.env.stopping && !deps.batcher.is_paused());
     let Some((session, max_messages, max_bytes)) = credit.filter(|_| takes_fast_path("commit")) else {
         return 0;
     };

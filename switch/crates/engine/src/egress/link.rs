@@ -171,9 +171,12 @@ impl Link {
 
     /// Does all that can be done for the queues now. Links with an alternate are sent together, by their group.
     pub(super) fn dispatch(&mut self, sessions: &mut Sessions, deps: &mut LinkDeps<'_>) {
+        // The link is about to change its owner, and is dispatched again once it has.
+        if deps.batcher.is_paused() && deps.env.link_diff(self.id).follows {
+            return;
+        }
         // A lower priority waits for every higher one, even while that is being read from disk.
-        let is_moving = deps.batcher.is_paused() && deps.env.link_diff(self.id).follows;
-        let mut may_send = !deps.env.stopping && !is_moving && self.group.is_none();
+        let mut may_send = !deps.env.stopping && self.group.is_none();
         let mut unvisited = self.occupied;
         while unvisited != 0 {
             let index = unvisited.trailing_zeros() as usize % self.queues.len();
@@ -253,6 +256,11 @@ impl Link {
             }
             let mut message = self.queues[index].take(HeadKind::Main, at, &mut deps.resources.memory);
             if let Err(outcome) = self.prepare(alternate.as_deref().unwrap_or(self), &mut message, deps) {
+                // A pause would keep its sender from being told.
+                if deps.batcher.is_paused() {
+                    self.queues[index].put_back(message, &mut deps.resources.memory);
+                    return false;
+                }
                 self.withdraw(message, outcome, deps);
                 continue;
             }
@@ -371,8 +379,12 @@ impl Link {
     /// Withdraws the messages at the front of one queue that are older than `expire_after`.
     #[inline]
     fn expire(&mut self, index: usize, deps: &mut LinkDeps<'_>) {
-        // A worker that has stopped must have nothing more to record.
-        let Some(max_age) = self.config.expire_after.filter(|_| !deps.env.stopping) else { return };
+        // A worker that has stopped must have nothing more to record, and one that is paused could tell no sender.
+        let Some(max_age) =
+            self.config.expire_after.filter(|_| !deps.env.stopping && !deps.batcher.is_paused())
+        else {
+            return;
+        };
         for kind in [HeadKind::Main, HeadKind::Copies] {
             while let Some(message) = self.queues[index].take_expired(kind, max_age, deps) {
                 self.withdraw(message, OutcomeKind::Expired, deps);

@@ -134,17 +134,13 @@ impl Egress {
     }
 
     /// Whether the sessions that cannot stay are gone, and nothing more is addressed to the links that move.
-    pub fn has_drained(&self, diff: &TopologyDiff) -> bool {
+    /// A link that follows its session goes on sending until intake `is_paused`.
+    pub fn has_drained(&self, diff: &TopologyDiff, is_paused: bool) -> bool {
         self.links.iter().all(|link| {
             let diff = diff.link(link.id);
-            (!diff.reopens || link.slots.is_unused()) && (!diff.moves || diff.follows || link.is_quiescent())
+            let has_to_rest = diff.moves && (is_paused || !diff.follows);
+            (!diff.reopens || link.slots.is_unused()) && (!has_to_rest || link.is_quiescent())
         })
-    }
-
-    /// A link that follows its session goes on sending until the pause, so it comes to rest later than the others.
-    pub fn can_migrate(&self, diff: &TopologyDiff) -> bool {
-        self.has_drained(diff)
-            && self.links.iter().all(|link| !diff.link(link.id).follows || link.is_quiescent())
     }
 
     /// Takes out the links that get another owner, with their queues.

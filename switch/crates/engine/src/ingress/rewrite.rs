@@ -13,7 +13,7 @@ pub struct Rewriter {
 }
 
 impl Rewriter {
-    /// `has_all` says whether the addressees are all that the message was routed on. None is a member of a group.
+    /// `has_all` says whether the addressees are all that the message names. It must name no group.
     #[inline(always)]
     pub fn write(
         &mut self,

@@ -129,7 +129,7 @@ impl Sender {
         } else if let Err(message) = self.frame_with_serials(&mut messages, stream, deps) {
             self.waiting.extend(std::iter::once(message).chain(messages));
         }
-        if self.has_grown() {
+        if self.has_grown() || stream.unsent() == 0 {
             stream.check_idle_later(deps.env.now, deps.scheduler);
         }
         let in_flight = self.waiting.len() + self.awaiting_batap.len();
@@ -146,7 +146,7 @@ impl Sender {
             start += length as u64;
         }
         self.framed_bytes += (start - first) as usize;
-        if self.awaiting_tcp.capacity() > KEPT_MESSAGES {
+        if self.awaiting_tcp.capacity() > KEPT_MESSAGES || start == first {
             stream.check_idle_later(deps.env.now, deps.scheduler);
         }
     }

@@ -17,6 +17,8 @@ pub struct LinkEntry {
     pub owner: WorkerId,
     /// Whether the link has this owner for its session's sake, and had another in the topology before.
     pub(super) follows_session: bool,
+    /// Whether an alternate or a diversion ties the link to another's owner.
+    pub(crate) is_grouped: bool,
     pub admin_state: AdminState,
     pub alternate: Option<LinkId>,
     pub(crate) rate_limiter: Option<Arc<SharedRateLimiter>>,
@@ -46,6 +48,7 @@ impl LinkEntry {
                 config: None,
                 owner: old.map_or(WorkerId((number % workers) as u8), |old| old.owner),
                 follows_session: false,
+                is_grouped: false,
                 admin_state: old.map(|old| old.admin_state).unwrap_or_default(),
                 alternate: None,
                 rate_limiter: None,

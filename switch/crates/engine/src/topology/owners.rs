@@ -33,7 +33,9 @@ pub fn assign(
         let current = links[group[0]].owner;
         let in_turn = (current.index()..).take(workers).map(|n| WorkerId((n % workers) as u8));
         let owner = in_turn.filter(suits).min_by_key(|&worker| Reverse(saved(worker))).unwrap_or(current);
-        group.iter().for_each(|&number| links[number].owner = owner);
+        for &number in &group {
+            (links[number].owner, links[number].is_grouped) = (owner, group.len() > 1);
+        }
     }
 }
 

@@ -92,8 +92,8 @@ impl Default for RecentMessages {
     }
 }
 
-/// Fletcher's two sums over lanes of 64 bits, if the text has a whole block. They depend on the value and the place of
-/// every byte, and take a third of the instructions of a hash. A peer could make them collide, but could as well repeat
+/// Fletcher's two sums over lanes of 64 bits, if the text has a whole block. They change with any byte, and nearly
+/// always with its place, and take a third of the instructions of a hash. A peer could make them collide, but could as well repeat
 /// the text.
 #[inline(always)]
 fn fletcher(text: &[u8]) -> Option<[u128; 2]> {

@@ -25,7 +25,7 @@ use super::worker::WorkerChannels;
 
 /// How long a worker may take to reply to a command.
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// No operator waits for links to follow their sessions, so that gives way at once to a slow disk.
+/// Intake pauses while links follow their sessions, so the move is called off if a slow disk holds it up for this long.
 const FOLLOW_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct Control {
@@ -92,6 +92,11 @@ impl Control {
     /// Whatever changes the switch holds this lock from reading its state until the change has committed.
     pub fn lock_changes(&self) -> MutexGuard<'_, ()> {
         self.change_lock.lock()
+    }
+
+    /// Waits for a move of links that is under way, which is brief, but not for all of an operator's change.
+    pub(super) fn await_move(&self) -> Option<MutexGuard<'_, ()>> {
+        self.change_lock.try_lock_for(2 * FOLLOW_TIMEOUT)
     }
 
     /// Takes the change lock while no worker runs. Its holder may be waiting for a worker, and is made to give up.

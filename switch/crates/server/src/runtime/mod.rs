@@ -157,6 +157,8 @@ impl Switch {
     pub fn wind_down(&mut self, mut gives_up: impl FnMut() -> bool) -> Result<bool> {
         // A worker may be replaced before it runs this command, which must then not stop its successor.
         let waiting = Arc::new(());
+        // No link follows its session once the workers are stopping.
+        let lock = self.control.await_move();
         for worker in self.control.workers() {
             let waiting = Arc::downgrade(&waiting);
             self.control.channels.send(worker, move |engine, _| {
@@ -165,6 +167,7 @@ impl Switch {
                 }
             })?;
         }
+        drop(lock);
         let start = Instant::now();
         while !self.workers.has_finished() && !gives_up() && start.elapsed() < limits::SHUTDOWN {
             self.check_journal()?;

@@ -1,10 +1,10 @@
 //! The thread that moves links to the workers of their sessions.
 //!
 //! A NIC's hash picks a session's worker, so most links start with another owner, and each of their messages then crosses
-//! between two cores twice more. A move pauses all intake for a few commits, so it is only made when it pays.
+//! between two cores twice more. A move pauses all intake for a few commits, so it is only made for much traffic.
 
 use std::sync::{Arc, Weak};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tracing::{debug, info};
@@ -13,8 +13,8 @@ use super::control::Control;
 use super::cores;
 
 const PERIOD: Duration = Duration::from_millis(250);
-/// Links are moved once so many messages have crossed to their session's worker within a period.
-const REMOTE_DISPATCHES: u64 = 2_500;
+/// Links are moved once so many messages have crossed to their session's worker.
+const REMOTE_DISPATCHES: u64 = 10_000;
 /// The least time between two moves, however often partners reconnect.
 const REST: Duration = Duration::from_secs(10);
 
@@ -32,19 +32,22 @@ pub fn start(control: &Arc<Control>) -> Result<()> {
 }
 
 fn run(control: &Weak<Control>) {
-    let mut moved_at = None::<Instant>;
+    let mut crossed = 0;
     loop {
         std::thread::sleep(PERIOD);
         let Some(control) = control.upgrade() else { return };
-        let is_busy = !control.channels.is_dismissed()
-            && control.take_remote_dispatches().is_ok_and(|count| count >= REMOTE_DISPATCHES);
-        if is_busy && moved_at.is_none_or(|at| at.elapsed() >= REST) {
+        if !control.channels.is_dismissed() {
+            crossed += control.take_remote_dispatches().unwrap_or(0);
+        }
+        if crossed >= REMOTE_DISPATCHES {
             match control.follow_sessions() {
                 Ok(0) => {}
                 Ok(links) => info!(links, "moved links to the workers of their sessions"),
                 Err(error) => debug!(%error, "cannot move links to the workers of their sessions"),
             }
-            moved_at = Some(Instant::now());
+            drop(control);
+            crossed = 0;
+            std::thread::sleep(REST);
         }
     }
 }

@@ -44,12 +44,24 @@ pub struct Rollout {
     pause: Duration,
     /// The step at which the change was called off.
     overdue: Option<Step>,
+    /// Whether a step has begun that cannot be taken back.
+    is_final: bool,
 }
 
 impl Rollout {
     pub fn new(channels: Arc<WorkerChannels>, change: Arc<Reconfiguration>, deadline: Time) -> Rollout {
         let (steps, behind, pause) = (change.steps().into(), Vec::new(), FIRST_PAUSE);
-        Rollout { channels, change, deadline, steps, behind, replies: None, pause, overdue: None }
+        Rollout {
+            channels,
+            change,
+            deadline,
+            steps,
+            behind,
+            replies: None,
+            pause,
+            overdue: None,
+            is_final: false,
+        }
     }
 
     pub fn step(&mut self, now: Time) -> Progress {
@@ -70,7 +82,7 @@ impl Rollout {
         if now >= self.deadline || self.channels.is_dismissed() {
             return self.call_off(step, now);
         }
-        if step == Step::Drain && self.pause == FIRST_PAUSE {
+        if step == Step::Drain && self.pause == FIRST_PAUSE && !self.change.keeps_sessions() {
             tracing::info!("closing sessions that the change affects");
         }
         let until = now + self.pause;
@@ -83,9 +95,8 @@ impl Rollout {
         if self.behind.is_empty() {
             (self.behind, self.pause) = (self.channels.workers().collect(), FIRST_PAUSE);
         }
-        // Once these steps have begun, the change cannot be taken back.
         if matches!(step, Step::Migrate | Step::Install) {
-            self.deadline = Time::NEVER;
+            (self.deadline, self.is_final) = (Time::NEVER, true);
         }
         let (reply, replies) = sync_channel(self.behind.len());
         for &worker in &self.behind {
@@ -113,7 +124,8 @@ impl Rollout {
 
     /// Replaces the remaining steps with the one that takes the change back. If that is overdue too, it gives up.
     fn call_off(&mut self, step: Step, now: Time) -> Progress {
-        if let Some(first) = self.overdue {
+        // A change that is final is only called off because the workers are dismissed, and they must not resume half-way.
+        if let Some(first) = self.overdue.or(self.is_final.then_some(step)) {
             return Progress::CalledOff(first);
         }
         (self.steps, self.behind, self.overdue) = ([Step::Resume].into(), Vec::new(), Some(step));
