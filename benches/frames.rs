@@ -7,6 +7,7 @@ mod rig;
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use matip_common::mailbox::Waker;
 use matip_common::time::{Time, Timestamp};
@@ -17,7 +18,7 @@ use matip_net::xdp::frame::{EthernetHeader, FlowKey};
 use matip_net::xdp::frame_queue::{FrameQueue, Transmit};
 use matip_net::xdp::handoff::FlowHandoff;
 use matip_net::xdp::stack::{EndpointSettings, Stack, StackSettings};
-use matip_net::{Backend, Signal, StreamId};
+use matip_net::{Backend, ReadStatus, Signal, StreamId};
 use matip_record::WorkerId;
 use matip_server::runtime::io_driver::IoDriver;
 use matip_server::runtime::worker::{Worker, WorkerChannels};
@@ -132,7 +133,15 @@ impl Rig for Workers {
             (worker, Host { stack, sessions })
         };
         let (workers, hosts) = (0..).map(WorkerId).zip(logs).map(pair).unzip();
-        (Workers { workers, hosts, peers: Peers::new(workload), signals: Vec::new(), now: Time(0) }, topology)
+        let mut rig =
+            Workers { workers, hosts, peers: Peers::new(workload), signals: Vec::new(), now: Time(0) };
+        // A thread finds the hosts' next hops, so connecting takes real time.
+        let turn = |rig: &mut Workers| {
+            std::thread::sleep(Duration::from_millis(1));
+            rig.workers_turn();
+        };
+        rig.until(turn, |rig| rig.peers.are_open());
+        (rig, topology)
     }
 
     fn peers(&mut self) -> &mut Peers {
@@ -148,7 +157,8 @@ impl Rig for Workers {
             stack.poll(self.now, &mut self.signals);
             for signal in self.signals.drain(..) {
                 if let Signal::Readable(stream) = signal {
-                    stack.read(stream, &mut |bytes| self.peers.receive(sessions[stream.0], bytes));
+                    let mut receive = |bytes: &[u8]| self.peers.receive(sessions[stream.0], bytes);
+                    while matches!(stack.read(stream, &mut receive), ReadStatus::More) {}
                 }
             }
         }
