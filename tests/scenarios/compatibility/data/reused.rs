@@ -111,3 +111,13 @@ fn old_bytes_in_place_of_a_commit_are_damage() {
     let kept = BACKLOG.filter(|number| !(LAST - 4..LAST).contains(number));
     expect_backlog(&site.start(&links()), kept.map(nth), true);
 }
+
+#[test]
+fn a_repair_saves_the_records_behind_an_old_header_although_no_own_header_follows() {
+    let (site, newest) = unpacked();
+    let (bytes, (own, stale)) = (fs::read(&newest).unwrap(), batches(&newest));
+    overwrite(&newest, own[own.len() - 2], &bytes[stale.unwrap()..][..72]);
+    overwrite(&newest, own[own.len() - 1], &[0; 72]);
+    assert_eq!(journal(&site, "repair").unwrap()["damage"][0]["messages_saved"], 1);
+    expect_backlog(&site.start(&links()), BACKLOG.map(nth), true);
+}

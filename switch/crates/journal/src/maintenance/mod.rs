@@ -209,9 +209,13 @@ impl Maintenance {
         }
     }
 
-    /// Whether the newest segment should be closed for its age, although it has room.
+    /// Whether the newest segment should be closed for its age, although it has room. A reused file's old bytes are
+    /// erased first, a step at a time, since closing it would erase them all at once.
     pub fn is_segment_stale(&self, log: &Appender) -> bool {
-        log.segment_has_records && self.retention.is_newest_stale(log) && !log.wants_spare()
+        log.segment_has_records
+            && !log.has_stale_bytes()
+            && self.retention.is_newest_stale(log)
+            && !log.wants_spare()
     }
 
     /// The archive is complete from its oldest segment on, or from the last snapshot: a node that needed a snapshot

@@ -203,21 +203,22 @@ fn next_intact_batch(reader: &mut BatchReader<'_>, damaged: u64, salt: Salt) -> 
 fn erase_stale(reader: &mut BatchReader<'_>, from: u64, own: &BatchHeader) -> Result<u64> {
     let mut end = reader.own_end(from, own)?;
     if own.reused_as != 0 {
-        let mut records = Vec::new();
-        Damage::default().salvage(reader.bytes(from..end)?, own.salt, &mut records);
+        let (mut records, written_end) = (Vec::new(), reader.written_end(from)?);
+        // A write that the disk has dropped leaves an old header in the midst of the segment's own records.
+        let intact = Damage::default().salvage(reader.bytes(from..written_end)?, own.salt, &mut records);
+        end = end.max(from + intact as u64);
         if records.is_empty() && !reader.was_written_at(from, own)? {
             end = from;
         }
-        let written_end = reader.written_end(end)?;
-        reader.zero(end..written_end)?;
+        reader.zero(end..written_end.max(end))?;
     }
     Ok(end)
 }
 
 impl Damage {
     /// Copies the intact records in the damaged `bytes`, which start where a batch did, to `out`. It counts the
-    /// messages among them, and notes the gaps between them.
-    fn salvage(&mut self, bytes: &[u8], salt: Salt, out: &mut Vec<u8>) {
+    /// messages among them, and notes the gaps between them. Returns where the last intact record or header ends.
+    fn salvage(&mut self, bytes: &[u8], salt: Salt, out: &mut Vec<u8>) -> usize {
         let (mut at, mut gap_start) = (0, 0);
         while at < bytes.len() {
             let rest = &bytes[at..];
@@ -235,6 +236,7 @@ impl Damage {
             gap_start = at;
         }
         self.note_gap(gap_start, &bytes[gap_start..]);
+        gap_start
     }
 
     fn note_gap(&mut self, start: usize, lost: &[u8]) {

@@ -5,6 +5,7 @@ use std::ops::Range;
 
 use matip_record as record;
 
+use crate::disk::BLOCK;
 use crate::format::{BatchHeader, CHECKPOINT, HEADER_LEN, LogPosition};
 use crate::queue_index::checkpoint;
 use crate::segments::newest_marker;
@@ -125,7 +126,9 @@ impl Recovered {
                 return Ok(());
             }
         }
-        self.torn = Some(end..reader.own_end(end, &last)?).filter(|torn| !torn.is_empty());
+        // In a reused file, the rest of the block may hold old records, which a whole commit would have replaced by zeros.
+        let least = if last.reused_as == 0 { end } else { end.next_multiple_of(BLOCK as u64) };
+        self.torn = Some(end..reader.own_end(end, &last)?.max(least)).filter(|torn| !torn.is_empty());
         let proves_sync = |later: &BatchHeader| later.salt == last.salt && later.synced > last.index;
         if self.torn.is_some() && reader.find(end, proves_sync)?.is_some() {
             return Err(reader.damaged(end));

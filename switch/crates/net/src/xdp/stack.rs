@@ -275,7 +275,7 @@ impl<Q: FrameQueue> Backend for Stack<Q> {
         }
         demux.counters.frames_received += frames as u64;
         demux.counters.bytes_received += bytes as u64;
-        for _ in 0..batch {
+        for _ in 0..batch * batches {
             match demux.handoff.mailboxes[demux.number].receive() {
                 None => break,
                 Some(HandoffMessage::NextHop(key, ethernet)) => demux.tcp.handle_next_hop(key, ethernet),

@@ -363,8 +363,12 @@ impl IoDriver {
     /// the connection as ready, and `transmit` schedules the next read.
     #[inline]
     fn read(&mut self, id: ConnectionId, engine: &mut Engine) {
-        let wants_input = |_: &_| engine.connection(id).wants_input();
-        let Some(binding) = self.bindings[id.0].as_mut().filter(wants_input) else { return };
+        // A stream whose TLS has failed can send nothing either, so that is reported even while it is pushed back.
+        let has_failed = |tls: &TlsStream| matches!(tls.end_of_input(), Some(Err(_)));
+        let is_due = |it: &&mut Binding| {
+            engine.connection(id).wants_input() || it.tls.as_deref().is_some_and(has_failed)
+        };
+        let Some(binding) = self.bindings[id.0].as_mut().filter(is_due) else { return };
         let (backend, buffers) = (&mut *self.backends[binding.backend], &mut self.tls_buffers);
         let mut read = backend
             .read(binding.stream, &mut |bytes| binding.receive(id, bytes, engine, &mut self.taps, buffers));

@@ -6,10 +6,14 @@ use matip_common::limits;
 use rustls::client::UnbufferedClientConnection;
 use rustls::server::UnbufferedServerConnection;
 use rustls::unbuffered::{ConnectionState, EncodeError, UnbufferedStatus};
-use rustls::{ClientConfig, CommonState, ServerConfig};
+use rustls::{ClientConfig, CommonState, ContentType, ServerConfig};
 
+use super::record::HEADER_BYTES;
 use super::traffic::{KeySchedule, Traffic};
 use crate::{Chain, ServerName, TlsError};
+
+/// The header, the content's type and the tag.
+const SHORTEST_ENCRYPTED_RECORD: usize = HEADER_BYTES + 1 + 16;
 
 pub struct Handshake {
     connection: Connection,
@@ -49,6 +53,12 @@ impl Handshake {
         self.received_bytes += record.len();
         if self.received_bytes > limits::TLS_HANDSHAKE_BYTES {
             return Err(TlsError::HandshakeTooLong);
+        }
+        // rustls passes over early data again at each call, up to an allowance of bytes that empty records would never use.
+        if record.first() == Some(&ContentType::ApplicationData.into())
+            && record.len() < SHORTEST_ENCRYPTED_RECORD
+        {
+            return Err(TlsError::Misbehaved);
         }
         self.records.extend_from_slice(record);
         loop {

@@ -314,3 +314,24 @@ fn a_handshake_that_never_ends_is_cut_off() {
     server.receive(&filler.repeat(matip_common::limits::TLS_HANDSHAKE_BYTES / filler.len()));
     assert_eq!(server.tls.end_of_input(), Some(Err(TlsError::HandshakeTooLong)));
 }
+
+#[test]
+fn a_flood_of_short_records_that_pass_for_early_data_is_cut_off_at_once() {
+    let mut hello = End::new(false).write(b"").1;
+    let length_at = |hello: &[u8], at: usize| u16::from_be_bytes([hello[at], hello[at + 1]]);
+    let suites = 44 + usize::from(hello[43]);
+    let extensions = suites + 2 + usize::from(length_at(&hello, suites)) + 2;
+    // The record, the hello and its extensions each grow by an empty `early_data`.
+    hello.extend([0, 42, 0, 0]);
+    for at in [3, 7, extensions] {
+        let longer = length_at(&hello, at) + 4;
+        hello[at..at + 2].copy_from_slice(&longer.to_be_bytes());
+    }
+    for length in [0, 16, 17] {
+        let mut server = End::new(true);
+        server.receive(&hello);
+        assert_eq!(server.tls.end_of_input(), None);
+        server.receive(&[&[23, 3, 3, 0, length][..], &vec![0; length.into()]].concat().repeat(100));
+        assert!(matches!(server.tls.end_of_input(), Some(Err(_))), "{length}");
+    }
+}
