@@ -68,11 +68,7 @@ impl Run<'_> {
     #[inline(always)]
     fn accept(&mut self, message: IncomingMessage<'_>) -> Option<()> {
         match Envelope::parse_usual(message.bytes) {
-            // The arms are the same, but in the first the compiler knows that there is nothing to loop over or to sort.
-            Some(envelope) if let Some(envelope) = envelope.with_sole_addressee() => {
-                self.record(message, envelope)
-            }
-            Some(envelope) => self.record(message, envelope),
+            Some(envelope) => self.accept_parsed(message, envelope),
             None => self.accept_other_form(message),
         }
     }
@@ -81,7 +77,16 @@ impl Run<'_> {
     #[cold]
     #[inline(never)]
     fn accept_other_form(&mut self, message: IncomingMessage<'_>) -> Option<()> {
-        self.record(message, Envelope::parse_common(message.bytes)?)
+        self.accept_parsed(message, Envelope::parse_common(message.bytes)?)
+    }
+
+    /// The arms do the same, but in the first the compiler knows that there is nothing to loop over or to sort.
+    #[inline(always)]
+    fn accept_parsed(&mut self, message: IncomingMessage<'_>, envelope: Envelope<'_>) -> Option<()> {
+        match envelope.with_sole_addressee() {
+            Some(envelope) => self.record(message, envelope),
+            None => self.record(message, envelope),
+        }
     }
 
     #[inline(always)]

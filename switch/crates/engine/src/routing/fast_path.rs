@@ -61,7 +61,7 @@ impl FastRoutes<'_> {
             let Target::Link(link) = policy.target(from, router.table.link(address, from)) else {
                 return None;
             };
-            if !is_ours || router.groups.contains_key(&address) || !suits(link) {
+            if !is_ours || (!router.groups.is_empty() && router.groups.contains_key(&address)) {
                 return None;
             }
             let mut place = count;
@@ -69,7 +69,7 @@ impl FastRoutes<'_> {
                 (links[place], addresses[place], place) = (links[place - 1], addresses[place - 1], place - 1);
             }
             if place == 0 || links[place - 1] != link {
-                link_count += 1;
+                link_count += suits(link).then_some(1)?;
             } else if addresses[..place].contains(&address) {
                 return None;
             }

@@ -71,7 +71,7 @@ impl RouteTable {
         fn search(table: &RouteTable, address: Address, from: LinkId) -> Option<LinkId> {
             Some(table.search(address, Some(from))?.link)
         }
-        self.decide(address).map(|rule| rule.link).or_else(|| search(self, address, from))
+        if let Some(rule) = self.decide(address) { Some(rule.link) } else { search(self, address, from) }
     }
 
     #[inline(always)]

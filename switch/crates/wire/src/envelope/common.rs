@@ -233,7 +233,8 @@ fn usual_text(rest: &[u8]) -> Option<&[u8]> {
     let [start, end] = [rest.first_chunk()?, rest.last_chunk()?].map(|&word| u32::from_le_bytes(word));
     let is_enclosed = start << 8 == u32::from_le_bytes([0, b'\r', b'\n', STX])
         && end >> 8 == u32::from_le_bytes([b'\r', b'\n', ETX, 0]);
-    rest.get(3..rest.len() - 3).filter(|text| is_enclosed && !scan::may_have_stx_or_etx(text))
+    let text = rest.get(3..rest.len() - 3)?;
+    (is_enclosed && !scan::may_have_stx_or_etx(text)).then_some(text)
 }
 
 /// Finds the text in what follows the origin line, if there is certainly no second message in it.

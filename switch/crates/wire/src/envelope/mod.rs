@@ -160,7 +160,8 @@ impl<'a> Envelope<'a> {
     #[inline(always)]
     pub fn with_sole_addressee(self) -> Option<Self> {
         let addresses: &[u8; 8] = self.normal.addresses.try_into().ok().filter(|_| self.normal.is_regular)?;
-        self.short.is_none().then_some(Envelope { normal: Block { addresses, ..self.normal }, ..self })
+        let normal = Block { code: self.normal.code, addresses, doubtful: &[], is_regular: true };
+        self.short.is_none().then_some(Envelope { short: None, normal, ..self })
     }
 
     /// The first short address block, which names the addressees that the receiver is responsible for.
