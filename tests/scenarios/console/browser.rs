@@ -38,26 +38,38 @@ pub struct Browser {
     _profile: TempDir,
 }
 
+/// Returns the driver and its port. It wants one port for both IP versions, and ends if another test has that in one.
+fn start_driver() -> std::io::Result<(Child, String)> {
+    let mut command = Command::new("chromedriver");
+    // A zone far from UTC shows up any time that is printed as local.
+    command.arg("--port=0").env("TZ", "Asia/Kathmandu").stdout(Stdio::piped()).stderr(Stdio::null());
+    for _ in 0..5 {
+        let mut driver = command.spawn()?;
+        let port = BufReader::new(driver.stdout.as_mut().unwrap()).lines().find_map(|line| {
+            Some(line.ok()?.split_once("successfully on port ")?.1.trim_end_matches('.').to_owned())
+        });
+        match port {
+            Some(port) => return Ok((driver, port)),
+            None => _ = driver.wait()?,
+        }
+    }
+    panic!("chromedriver keeps ending before it names its port");
+}
+
 impl Browser {
     /// Starts a browser. Returns `None` if chromedriver is not on the path.
     pub fn start() -> Option<Browser> {
         let profile = tempfile::tempdir().unwrap();
-        let mut command = Command::new("chromedriver");
-        // A zone far from UTC shows up any time that is printed as local.
-        command.arg("--port=0").env("TZ", "Asia/Kathmandu").stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut driver = match command.spawn() {
-            Ok(driver) => driver,
+        let (driver, port) = match start_driver() {
+            Ok(started) => started,
             Err(error) => return privileged::skip(&format!("cannot run chromedriver: {error}")),
         };
-        let port = BufReader::new(driver.stdout.as_mut().unwrap()).lines().find_map(|line| {
-            Some(line.ok()?.split_once("successfully on port ")?.1.trim_end_matches('.').to_owned())
-        });
         let mut flags = FLAGS.map(String::from).to_vec();
         flags.push(format!("--user-data-dir={}", profile.path().display()));
         flags.extend(rustix::process::geteuid().is_root().then(|| "--no-sandbox".into()));
         let agent = ureq::Agent::config_builder().http_status_as_error(false).proxy(None);
         let agent = agent.timeout_global(Some(6 * TIMEOUT)).build().into();
-        let url = format!("http://127.0.0.1:{}/session", port.expect("chromedriver names its port"));
+        let url = format!("http://127.0.0.1:{port}/session");
         let mut browser = Browser { driver, agent, url, _profile: profile };
         let mut wanted = json!({
             "goog:chromeOptions": { "args": flags },
