@@ -386,7 +386,10 @@ impl Process {
         let is_idle = |worker: &Worker<ObservedLog>| {
             worker.log.uncommitted == 0 && !worker.has_input() && worker.engine.due() > now()
         };
-        !self.is_changing() && self.is_between_turns() && self.workers.iter().all(is_idle)
+        !self.is_changing()
+            && self.is_between_commits()
+            && self.is_between_turns()
+            && self.workers.iter().all(is_idle)
     }
 
     pub fn has_stopped(&self) -> bool {
